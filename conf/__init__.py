@@ -1,0 +1,1 @@
+"""The default settings, shipped as `nmt.conf`."""

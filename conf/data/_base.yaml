@@ -1,0 +1,23 @@
+preset: null          # the corpus to use when neither path nor train is given
+path: null            # a file, archive or URL of pairs, split at random
+train: null           # or fixed splits: each a pairs file, or [source_file,target_file,further_references...]
+val: null
+test: null            # may also accompany path
+
+source_lang: null     # ISO 639-1; the two codes find the columns and choose the BLEU tokeniser
+target_lang: null
+columns: null         # [source,target], counting the file's own columns from zero
+encoding: utf-8
+delimiter: null       # null finds it: tab, |||, comma, semicolon or |
+quoted: null          # whether "..." around a cell is CSV quoting; null finds out
+
+ratios: [0.8, 0.1, 0.1]
+split_by: pair        # pair | sentence (pairs that share a sentence stay in one split)
+seed: 42
+max_examples: null    # a random subset: of the corpus before splitting, or of a fixed train split
+max_source_tokens: null   # longer pairs leave the train split only
+max_target_tokens: null
+
+batch_size: 64        # pairs, over all devices
+batch_tokens: null    # if set, batches hold this many padded target tokens instead
+export: null          # a folder: write the three splits there as text

@@ -1,0 +1,21 @@
+# Attends with the previous state, and feeds the context into the cell.
+architecture: bahdanau
+attention: additive       # additive | general | dot | none
+cell: lstm                # lstm | gru
+embedding_size: 256
+encoder_size: 256         # each direction
+decoder_size: 512
+attention_size: 256       # additive scores only
+encoder_layers: 1
+decoder_layers: 1
+layer_norm: false         # on the encoder's output
+tie_embeddings: none      # none | target (with the output layer) | all (needs tokenizer.joint=true)
+
+dropout: 0.2              # the architecture's own dropout: the keys below say where it goes
+embedding_dropout: ${.dropout}
+hidden_dropout: 0.0       # on the encoder's output, and between layers
+output_dropout: 0.0       # on what the output layer reads
+word_dropout: 0.0         # whole embeddings, on both sides
+
+source_vectors: null      # a GloVe, word2vec or fastText text file to start the embeddings from
+target_vectors: null

@@ -1,0 +1,88 @@
+# Every training setting. Override any on the command line: python train.py model=luong optimizer.lr=3e-4
+defaults:
+  - _self_
+  - data: demo            # demo | tatoeba | multi30k | multi30k_tok
+  - model: bahdanau       # bahdanau | luong
+  - tokenizer: word       # word | whitespace | subword
+  - experiment: null      # a whole recipe: fast | best
+  - sweep: null           # a ready sweep: teacher_forcing | architecture | optuna
+  - cluster: null         # slurm
+  - override hydra/launcher: joblib
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 42                  # weights, dropout and batch order; data.seed fixes the split
+test: true                # score the best checkpoint on the test split at the end
+resume: null              # a run's folder, to carry that run on
+init_from: null           # a checkpoint or run whose architecture, weights and tokenizers start a new run
+save_every_minutes: 10    # last.ckpt is saved this often, and after every epoch
+
+teacher_forcing:
+  ratio: 0.5              # chance, at each step, that the decoder reads the reference and not its own choice
+  final_ratio: null       # if set, the ratio moves to this value in a straight line over the run
+
+loss:
+  label_smoothing: 0.0
+  rdrop: 0.0              # weight of the divergence between two dropout passes; doubles a step's cost
+
+optimizer:
+  name: adam              # adam | adamw
+  lr: 1.0e-3
+  betas: [0.9, 0.999]
+  weight_decay: 0.0       # on matrices only
+  average: 0.0            # decay of a moving average of the weights, which is validated and saved; 0 is off
+
+schedule:
+  name: constant          # after the warm-up: constant | linear (to zero) | plateau
+  warmup: 0.0             # share of all steps over which the rate rises from zero
+  decay: 0.6              # linear: share of all steps, at the end, over which it falls
+  factor: 0.5             # plateau: multiply the rate by this ...
+  patience: 2             # ... after this many validations in a row without a better BLEU
+
+early_stopping:
+  patience: null          # stop after this many validations in a row without progress; null never stops
+  monitor: val/bleu       # val/bleu | val/loss
+
+search:                   # for the test split and the checkpoint's later use; validation is always greedy
+  beam_size: 1
+  length_penalty: 1.0     # hypotheses rank by log-probability / length ** length_penalty
+  max_length: 40          # output tokens
+  max_length_ratio: null  # if set, also at most ratio * source tokens + 10
+  replace_unknown: true   # write the most attended source word in place of <unk>
+
+bleu:
+  lowercase: true         # also applies to chrF and ROUGE
+  tokenize: null          # a sacrebleu tokeniser; null chooses by data.target_lang
+
+speed:
+  fast_path: true         # same results as the plain loop, sooner
+  cuda_graphs: false      # replay training and greedy decoding as CUDA graphs; see docs/speed.md
+  max_graphs: 48          # further shapes run uncaptured
+
+jobs:                     # how a sweep shares the machine
+  per_gpu: 1
+  cores: null             # cores for each job where there is no GPU; null divides them among the jobs
+
+trainer:                  # any argument of lightning.Trainer may be added
+  max_epochs: 12
+  accelerator: auto
+  devices: 1              # in a sweep, the GPUs per job
+  precision: auto         # bf16-mixed where the hardware has bf16 natively, else 32-true
+  gradient_clip_val: 1.0
+  accumulate_grad_batches: 1
+  log_every_n_steps: 20
+  num_sanity_val_steps: 0
+
+hydra:
+  job: {name: train, chdir: false}
+  output_subdir: null     # the run writes config.yaml itself, once it knows that the folder is free
+  run:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S}_${nmt_unique:}
+  sweep:
+    dir: sweeps/${now:%Y-%m-%d_%H-%M-%S}_${nmt_unique:}
+    subdir: .             # a job names its folder after its settings
+  callbacks:
+    sweep: {_target_: nmt.sweep.plan.PlanSweep}
+  help:
+    app_name: nmt-train
+    header: "Train a translator. Add -m to sweep: nmt-train -m model=bahdanau,luong seed=1,2,3"

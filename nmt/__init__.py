@@ -1,0 +1,28 @@
+"""A workbench for recurrent neural machine translation.
+
+Public: the names below and those of `nmt.training`. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nmt.config.compose import load_config
+    from nmt.errors import InputError
+    from nmt.inference.translator import Translation, Translator
+
+__all__ = ["InputError", "Translation", "Translator", "load_config"]
+
+# Imported on first use, so that sweeps and --help never wait for torch.
+_HOMES = {
+    "InputError": "nmt.errors",
+    "Translation": "nmt.inference.translator",
+    "Translator": "nmt.inference.translator",
+    "load_config": "nmt.config.compose",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nmt' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

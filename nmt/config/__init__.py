@@ -1,0 +1,1 @@
+"""The settings: their types and ranges, and composing them from conf/."""

@@ -1,0 +1,116 @@
+"""Composing the settings from conf/ and overrides."""
+
+import re
+import secrets
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from nmt.config.checking import flatten, parse, unknown_key
+from nmt.config.schema import Config
+from nmt.errors import InputError
+
+CONF_DIR = str(files("nmt.conf"))
+HYDRA_ERRORS = (HydraException, OmegaConfBaseException)
+_PATH_KEYS = {
+    *("data.path", "data.train", "data.val", "data.test", "data.export", "model.source_vectors"),
+    *("model.target_vectors", "resume", "init_from", "checkpoint", "baseline", "hydra.run.dir", "hydra.sweep.dir"),
+}
+
+# Two runs may start within one second.
+UNIQUE = secrets.token_hex(2)
+OmegaConf.register_new_resolver("nmt_unique", lambda: UNIQUE, replace=True)
+
+
+def load_config(*overrides: str) -> Config:
+    """The checked training settings, with overrides as on the command line: `load_config("model=luong")`."""
+    return parse(Config, load_values([forgiving(override) for override in overrides]))
+
+
+def load_values(overrides: list[str]) -> dict[str, Any]:
+    try:
+        return _compose("train", overrides)
+    except HYDRA_ERRORS as error:
+        raise explain(error, "train") from error
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    """Resolved values, with paths made absolute so that they hold from any folder."""
+    values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+    for key in _PATH_KEYS:
+        group, _, name = key.rpartition(".")
+        section = values.get(group) if group else values
+        if isinstance(section, dict) and name in section:
+            section[name] = _absolute(section[name])
+    return values
+
+
+def forgiving(override: str) -> str:
+    """Lets trainer keys go with or without `+`, and paths without the inner quotes that Hydra's grammar wants."""
+    key, equals, value = override.partition("=")
+    if equals and key.lstrip("+").startswith("trainer."):
+        return "++" + override.lstrip("+")
+    if key == "data.delimiter" and len(value) in (1, 3) and value[0] not in "'\"":
+        return f"{key}={_quoted(value)}"
+    if key not in _PATH_KEYS or value in ("", "null"):
+        return override
+    if _exists(value) or value.isdigit():
+        return f"{key}={_quoted(value)}"
+    try:
+        OverridesParser.create().parse_overrides([override])
+    except OverrideParseException:
+        if value.startswith("[") and value.endswith("]"):
+            return f"{key}=[{','.join(_quoted(item.strip()) for item in value[1:-1].split(','))}]"
+        items = value.split(",")
+        return f"{key}={','.join(map(_quoted, items if all(map(_exists, items)) else [value]))}"
+    return override
+
+
+def explain(error: Exception, config_name: str) -> InputError:
+    """Hydra's complaint as one line."""
+    message = str(error).strip() or str(error.__cause__)
+    if found := re.match(r"Could not override '(.+?)'", message):
+        return unknown_key(found[1], flatten(_compose(config_name, [])))
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        options = ", ".join(option for option in error.options if not option.startswith("_"))
+        return InputError(f"{group} must be one of {options}, not {name!r}")
+    if found := re.match(r"Ambiguous value for argument '(.+)'", message):
+        return InputError(f"{found[1]} has several values: put -m first to sweep them, or write a list as [a,b]")
+    if isinstance(error, OverrideParseException):
+        return InputError(f"Cannot read {error.override!r}: write key=value, with 'key=\"value\"' for unusual text")
+    return InputError(message.splitlines()[0])
+
+
+def _compose(config_name: str, overrides: list[str]) -> dict[str, Any]:
+    shared = GlobalHydra.instance()
+    callers, shared.hydra = shared.hydra, None  # the caller may be a Hydra app itself
+    try:
+        with hydra.initialize_config_dir(CONF_DIR, version_base="1.3"):
+            return plain(hydra.compose(config_name, overrides))
+    finally:
+        GlobalHydra.instance().hydra = callers
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text.replace("${", r"\${"), Quote.double).with_quotes()
+
+
+def _exists(path: str) -> bool:
+    return len(path) < 255 and Path(path).expanduser().exists()
+
+
+def _absolute(location: Any) -> Any:
+    if isinstance(location, list):
+        return [_absolute(item) for item in location]
+    if isinstance(location, str) and location and "://" not in location:
+        return str(Path(location).expanduser().absolute())
+    return location

@@ -1,0 +1,225 @@
+"""The type and range of every setting. conf/ holds their defaults and meanings."""
+
+import io
+import math
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from nmt.config.checking import Rule, checked
+from nmt.config.limits import MAX_BEAM_SIZE, MAX_SENTENCE_TOKENS
+from nmt.errors import InputError
+
+
+def _whole(low: int, high: int) -> Rule:
+    return Rule(f"a whole number from {low:,} to {high:,}", lambda n: low <= n <= high)
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        return False
+    return True
+
+
+Count = Annotated[int, Rule("a whole number above 0", lambda n: n > 0)]
+Size = Annotated[int, _whole(1, 16_384)]
+Layers = Annotated[int, _whole(1, 32)]
+Seed = Annotated[int, _whole(0, 2**32 - 1)]
+Positive = Annotated[float, Rule("a number above 0", lambda x: x > 0)]
+NonNegative = Annotated[float, Rule("a number, 0 or more", lambda x: x >= 0)]
+Share = Annotated[float, Rule("a number from 0 to 1", lambda x: 0 <= x <= 1)]
+BelowOne = Annotated[float, Rule("a number from 0 to below 1", lambda x: 0 <= x < 1)]
+Location = Annotated[str, Rule("a path", bool)]
+Files = Location | Annotated[list[Location], Rule("[source_file,target_file]", bool)]
+Language = Annotated[str, Rule("a language code such as it", lambda code: bool(re.fullmatch("[a-z]{2,3}", code)))]
+Columns = Annotated[list[int], Rule("two columns such as [1,0]", lambda c: len(c) == len(set(c)) == 2 and min(c) >= 0)]
+Ratios = Annotated[list[Share], Rule("three shares that sum to 1", lambda r: len(r) == 3 and math.isclose(sum(r), 1))]
+Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed", "64-true", "32", "bf16", "16", "64", 32, 16, 64]
+Devices = Count | Literal["auto", -1] | Annotated[list[int], Rule("a list of GPU numbers", bool)]
+Accelerator = Literal["auto", "cpu", "gpu", "cuda", "mps"]
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    preset: Literal["demo", "tatoeba", "multi30k", "multi30k_tok"] | None
+    path: Location | None
+    train: Files | None
+    val: Files | None
+    test: Files | None
+    source_lang: Language | None
+    target_lang: Language | None
+    columns: Columns | None
+    encoding: Annotated[str, Rule("a text encoding such as utf-8, utf-16 or cp1252", _is_encoding)]
+    delimiter: Annotated[str, Rule("tab, ||| or one character", lambda d: d in ("tab", "|||") or len(d) == 1)] | None
+    quoted: bool | None
+    ratios: Ratios
+    split_by: Literal["pair", "sentence"]
+    seed: Seed
+    max_examples: Count | None
+    max_source_tokens: Count | None
+    max_target_tokens: Count | None
+    batch_size: Count
+    batch_tokens: Count | None
+    export: Location | None
+
+    def __post_init__(self) -> None:
+        if self.path and (self.train or self.val):
+            raise InputError("data.path is split at random, so it cannot go with data.train or data.val")
+        if bool(self.train) != bool(self.val):
+            raise InputError("data.train and data.val go together; data.path splits one file at random")
+        if not (self.path or self.train or self.preset):
+            raise InputError("data.path or data.train must name a corpus")
+
+
+@dataclass(frozen=True)
+class TokenizerConfig:
+    name: Literal["word", "whitespace", "subword"]
+    lowercase: bool
+    joint: bool
+    min_freq: Count
+    vocab_size: Annotated[int, _whole(5, 1_000_000)] | None
+    dropout: BelowOne
+
+    def __post_init__(self) -> None:
+        if self.dropout and self.name != "subword":
+            raise InputError("tokenizer.dropout needs tokenizer=subword")
+        if self.name == "subword" and (self.vocab_size or 0) < 300:
+            raise InputError("tokenizer.vocab_size must be at least 300 for subwords, as 256 entries are bytes")
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    architecture: Literal["bahdanau", "luong"]
+    attention: str  # checked against the classes in model/attention.py
+    cell: Literal["lstm", "gru"]
+    embedding_size: Size
+    encoder_size: Size
+    decoder_size: Size
+    attention_size: Size
+    encoder_layers: Layers
+    decoder_layers: Layers
+    layer_norm: bool
+    tie_embeddings: Literal["none", "target", "all"]
+    dropout: BelowOne
+    embedding_dropout: BelowOne
+    hidden_dropout: BelowOne
+    output_dropout: BelowOne
+    word_dropout: BelowOne
+    source_vectors: Location | None
+    target_vectors: Location | None
+
+    def __post_init__(self) -> None:
+        if self.attention == "dot" and self.decoder_size not in (self.encoder_size, 2 * self.encoder_size):
+            raise InputError("model.attention=dot needs model.decoder_size to be once or twice model.encoder_size")
+
+
+@dataclass(frozen=True)
+class TeacherForcingConfig:
+    ratio: Share
+    final_ratio: Share | None
+
+
+@dataclass(frozen=True)
+class LossConfig:
+    label_smoothing: BelowOne
+    rdrop: NonNegative
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    name: Literal["adam", "adamw"]
+    lr: Positive
+    betas: Annotated[list[BelowOne], Rule("two numbers from 0 to below 1", lambda betas: len(betas) == 2)]
+    weight_decay: NonNegative
+    average: BelowOne
+
+
+@dataclass(frozen=True)
+class ScheduleConfig:
+    name: Literal["constant", "linear", "plateau"]
+    warmup: Share
+    decay: Share
+    factor: Annotated[float, Rule("a number between 0 and 1", lambda x: 0 < x < 1)]
+    patience: Count
+
+
+@dataclass(frozen=True)
+class EarlyStoppingConfig:
+    patience: Count | None
+    monitor: Literal["val/bleu", "val/loss"]
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    beam_size: Annotated[int, _whole(1, MAX_BEAM_SIZE)]
+    length_penalty: Annotated[float, Rule("a number from 0 to 5", lambda x: 0 <= x <= 5)]
+    max_length: Annotated[int, _whole(1, 2 * MAX_SENTENCE_TOKENS)]
+    max_length_ratio: Positive | None
+    replace_unknown: bool
+
+
+@dataclass(frozen=True)
+class BleuConfig:
+    lowercase: bool
+    tokenize: Literal["13a", "none", "intl", "char", "zh", "ja-mecab", "ko-mecab", "flores101", "flores200"] | None
+
+
+@dataclass(frozen=True)
+class SpeedConfig:
+    fast_path: bool
+    cuda_graphs: bool
+    max_graphs: Count
+
+
+@dataclass(frozen=True)
+class JobsConfig:
+    per_gpu: Count
+    cores: Count | None
+
+
+_OrNoLimit = Count | Literal[-1]
+# Lightning's own signature vouches for the other arguments.
+TRAINER_RULES: dict[str, Any] = {
+    "max_epochs": _OrNoLimit | None,
+    "max_steps": _OrNoLimit,
+    "accelerator": Accelerator,
+    "devices": Devices,
+    "num_nodes": Count,
+    "precision": Precision,
+    "gradient_clip_val": NonNegative | None,
+    "accumulate_grad_batches": Count,
+    "log_every_n_steps": Count,
+    "check_val_every_n_epoch": Count | None,
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    seed: Seed
+    test: bool
+    resume: Location | None
+    init_from: Location | None
+    save_every_minutes: Positive
+    data: DataConfig
+    tokenizer: TokenizerConfig
+    model: ModelConfig
+    teacher_forcing: TeacherForcingConfig
+    loss: LossConfig
+    optimizer: OptimizerConfig
+    schedule: ScheduleConfig
+    early_stopping: EarlyStoppingConfig
+    search: SearchConfig
+    bleu: BleuConfig
+    speed: SpeedConfig
+    jobs: JobsConfig
+    trainer: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        for name in self.trainer.keys() & TRAINER_RULES.keys():
+            checked(f"trainer.{name}", self.trainer[name], TRAINER_RULES[name])
+        if self.model.tie_embeddings == "all" and not self.tokenizer.joint:
+            raise InputError("model.tie_embeddings=all needs tokenizer.joint=true")
+        if self.speed.cuda_graphs and self.model.cell != "lstm":
+            raise InputError("speed.cuda_graphs needs model.cell=lstm")

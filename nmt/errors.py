@@ -1,0 +1,15 @@
+"""The ways a command ends early without a traceback."""
+
+import signal
+
+
+class InputError(ValueError):
+    """Something the user can put right. The message is one line that names the cause."""
+
+
+class Stopped(BaseException):
+    """A signal ended the work. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(f"Stopped by {signal.Signals(signal_number).name}")
+        self.exit_code = 128 + signal_number
