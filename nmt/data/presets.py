@@ -1,0 +1,60 @@
+"""Where the corpora that have names are kept."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from nmt.config.schema import DataConfig
+from nmt.data.download import fetch
+from nmt.data.languages import TATOEBA_CODES
+from nmt.errors import InputError
+
+DEMO = Path(__file__).with_name("demo-synthetic.tsv")
+TATOEBA_URL = "https://www.manythings.org/anki"
+MULTI30K_URL = "https://raw.githubusercontent.com/multi30k/dataset/a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1"
+MULTI30K_SHA256 = {
+    "raw/test_2016_flickr.de.gz": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
+    "raw/test_2016_flickr.en.gz": "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9",
+    "raw/train.de.gz": "726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6",
+    "raw/train.en.gz": "d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f",
+    "raw/val.de.gz": "f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a",
+    "raw/val.en.gz": "14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28",
+    "tok/test_2016_flickr.lc.norm.tok.de": "c6a33d39d48f9f510de147651316cd9d918e09ad0219df734a2f16b6baccacc4",
+    "tok/test_2016_flickr.lc.norm.tok.en": "5b7f32627cf99eced828311b955dae9800bb52bc8b91cf8b6526829e605b29d2",
+    "tok/train.lc.norm.tok.de": "cb5a23529b65ec2061f1dc446192a9c37382b63cc75f81a0be59d34894b3a505",
+    "tok/train.lc.norm.tok.en": "08925f8e0572bcd5a006702fc5fe20e2d77c6917d4eebd576fc20de6693c2119",
+    "tok/val.lc.norm.tok.de": "97232bd273eceb7207f689527386a97e4be2616b18ada47576bdaf96c8ae1f00",
+    "tok/val.lc.norm.tok.en": "46573ce391ae227f1c72f873392436a20ef18e0a6d518098cfbd70b77c8572ec",
+}
+
+
+def with_preset_files(config: DataConfig) -> DataConfig:
+    """Fills in the preset's files, downloading them if need be. Files that the user named come first."""
+    if config.path or config.train:
+        return config
+    if config.preset == "demo":
+        return replace(config, path=str(DEMO))
+    languages = [config.source_lang or "", config.target_lang or ""]
+    if config.preset == "tatoeba":
+        return replace(config, path=_tatoeba(languages))
+    if sorted(languages) != ["de", "en"]:
+        raise InputError(f"data={config.preset} needs data.source_lang and data.target_lang to be en and de")
+    pattern = "raw/{}.{}.gz" if config.preset == "multi30k" else "tok/{}.lc.norm.tok.{}"
+    train, val, test = (
+        [_multi30k(pattern.format(split, language)) for language in languages]
+        for split in ("train", "val", "test_2016_flickr")
+    )
+    return replace(config, train=train, val=val, test=config.test or test)
+
+
+def _tatoeba(languages: list[str]) -> str:
+    others = [language for language in languages if language != "en"]
+    if len(others) != 1:
+        raise InputError("data=tatoeba needs one of data.source_lang and data.target_lang to be en")
+    code = TATOEBA_CODES.get(others[0], others[0])
+    if len(code) != 3:
+        raise InputError(f"data=tatoeba does not know the language {code!r}: give its three-letter code")
+    return str(fetch(f"{TATOEBA_URL}/{code}-eng.zip", f"tatoeba/{code}-eng.zip"))
+
+
+def _multi30k(name: str) -> str:
+    return str(fetch(f"{MULTI30K_URL}/{name}", f"multi30k/{name}", MULTI30K_SHA256[name]))

@@ -1,0 +1,29 @@
+"""Putting word tokens back together as text."""
+
+from collections.abc import Sequence
+
+import regex
+
+# Each pattern matches spaces that ordinary writing does not have.
+_SURPLUS_SPACES = regex.compile(
+    "|".join(
+        [
+            r" (?=[.,!?;:%…।؟،\p{Pe}])",
+            r"(?<=[¿¡#\p{Ps}]) ",
+            r"(?<=\p{Sc}) (?=\d)",  # $3
+            r"(?<=\d [.:]) (?=\d)",  # 3.50, 2:30
+            r"(?<=\d ,) (?=\d{1,3}\b)",  # 1,000 and 3,50, but not "may 5, 1990"
+            r"(?<=\b\p{L} \.) (?=\p{L} \.)",  # p.m.
+            r"(?<=\w) (?=[-/] \w)|(?<=\w [-/]) (?=\w)",  # well-known
+            r"(?<=\w) (?=')",
+            r"(?<=\w ') (?=(?:s|t|d|m|re|ve|ll)\b)",  # don't, james's
+            r"(?<=\w ')(?<!\ws '|\bpo ') (?=\w)",  # l'amico, but "the boys' room" and "un po' di"
+            r" (?=[。、」』])|(?<=[。、「『]) ",
+        ]
+    )
+)
+_QUOTATION = regex.compile(r'(["“„«]) (.*?) ?(["”“»]|$)')
+
+
+def join_words(tokens: Sequence[str]) -> str:
+    return _QUOTATION.sub(r"\1\2\3", _SURPLUS_SPACES.sub("", " ".join(tokens)))

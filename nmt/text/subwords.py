@@ -1,0 +1,93 @@
+"""SentencePiece BPE that gives back exactly the text it was given."""
+
+import base64
+import io
+import random
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, Self
+
+import numpy as np
+import sentencepiece
+
+from nmt.config.schema import TokenizerConfig
+from nmt.errors import InputError
+from nmt.text.symbols import BOS, EOS, PAD, SYMBOLS, UNK
+
+_SPACE = "▁"  # how SentencePiece writes a space
+_BYTES = {f"<0x{byte:02X}>": byte for byte in range(256)}
+_TRAINING_SENTENCES = 1_000_000
+
+
+class SubwordTokenizer:
+    name = "subword"
+
+    def __init__(self, model: str, lowercase: bool) -> None:
+        """`model` is the SentencePiece model in base64, which a checkpoint can hold safely."""
+        self.lowercase = lowercase
+        self._model = model
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(model))
+        self.vocabulary: list[str] = self._processor.id_to_piece(list(range(len(self._processor))))
+        self._ids = {piece: index for index, piece in enumerate(self.vocabulary)}
+        self.unwritable = (PAD, BOS, UNK, *(self._ids[piece] for piece, byte in _BYTES.items() if byte <= ord(" ")))
+        self.invisible: tuple[int, ...] = (self._ids[_SPACE],)
+
+    @classmethod
+    def train(cls, sentences: Iterable[str], config: TokenizerConfig) -> Self:
+        texts = [" " + (sentence.lower() if config.lowercase else sentence) for sentence in sentences]
+        if len(texts) > _TRAINING_SENTENCES:
+            texts = random.Random(0).sample(texts, _TRAINING_SENTENCES)
+        model = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(texts),
+                model_writer=model,
+                model_type="bpe",
+                vocab_size=config.vocab_size,
+                hard_vocab_limit=False,  # a small corpus gets fewer pieces
+                byte_fallback=True,  # unseen characters are spelt in bytes
+                normalization_rule_name="identity",
+                remove_extra_whitespaces=False,
+                add_dummy_prefix=False,
+                required_chars=_SPACE,
+                **{"pad_id": PAD, "bos_id": BOS, "eos_id": EOS, "unk_id": UNK},
+                **{"bos_piece": SYMBOLS[BOS], "eos_piece": SYMBOLS[EOS]},
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as error:
+            cause = str(error).rpartition("] ")[2].partition(". Increase")[0]
+            raise InputError(f"Cannot learn tokenizer.vocab_size={config.vocab_size} subwords: {cause}") from error
+        return cls(base64.b64encode(model.getvalue()).decode(), config.lowercase)
+
+    def encode(self, text: str) -> list[int]:
+        if not text:
+            return []
+        first, *others = (" " + (text.lower() if self.lowercase else text)).split(_SPACE)
+        ids = self._processor.encode(first)
+        for part in others:  # a real ▁ is spelt in bytes, or it would come back as a space
+            ids += [self._ids[f"<0x{byte:02X}>"] for byte in _SPACE.encode()] + self._processor.encode(part)
+        return ids
+
+    def split(self, text: str) -> list[str]:
+        return [self.vocabulary[index] for index in self.encode(text)]
+
+    def join(self, tokens: Sequence[str]) -> str:
+        runs = (
+            bytes(map(_BYTES.__getitem__, run)).decode(errors="replace") if raw else "".join(run).replace(_SPACE, " ")
+            for raw, run in groupby(tokens, _BYTES.__contains__)
+        )
+        return "".join(runs).removeprefix(" ")
+
+    def halves(self) -> np.ndarray:
+        """[V, 2]: for each piece, the two earliest pieces that merge into it, or PAD where there are none."""
+        table = np.full((len(self.vocabulary), 2), PAD, np.int32)
+        merged = {piece: i for piece, i in self._ids.items() if i >= len(SYMBOLS) and piece not in _BYTES}
+        for piece, index in merged.items():
+            cuts = [(piece[:cut], piece[cut:]) for cut in range(1, len(piece))]
+            if known := [cut for cut in cuts if cut[0] in merged and cut[1] in merged]:
+                best = min(known, key=lambda cut: max(merged[half] if len(half) > 1 else 0 for half in cut))
+                table[index] = [merged[half] for half in best]
+        return table
+
+    def state(self) -> dict[str, Any]:
+        return {"name": self.name, "lowercase": self.lowercase, "model": self._model}

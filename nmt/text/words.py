@@ -1,0 +1,56 @@
+"""Tokenizers with one id for each word of the training text."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any, Self
+
+import regex
+
+from nmt.config.schema import TokenizerConfig
+from nmt.text.normalize import fold
+from nmt.text.spacing import join_words
+from nmt.text.symbols import BOS, PAD, SYMBOLS, UNK
+
+# Combining marks and joiners belong to their word: Hindi and Persian need them.
+_WORD_OR_MARK = regex.compile(r"[\p{L}\p{N}\p{M}_\u200c\u200d]+|\S")
+
+
+class WhitespaceTokenizer:
+    name = "whitespace"
+    unwritable: tuple[int, ...] = (PAD, BOS)
+    invisible: tuple[int, ...] = ()
+
+    def __init__(self, words: Sequence[str], lowercase: bool) -> None:
+        self.lowercase = lowercase
+        self.vocabulary = [*SYMBOLS, *words]
+        self._ids = {word: index for index, word in enumerate(words, start=len(SYMBOLS))}
+
+    @classmethod
+    def train(cls, sentences: Iterable[str], config: TokenizerConfig) -> Self:
+        counts = Counter(chain.from_iterable(map(cls([], config.lowercase).split, sentences)))
+        room = config.vocab_size and config.vocab_size - len(SYMBOLS)
+        return cls([word for word, count in counts.most_common(room) if count >= config.min_freq], config.lowercase)
+
+    def split(self, text: str) -> list[str]:
+        return (text.lower() if self.lowercase else text).split()
+
+    def join(self, tokens: Sequence[str]) -> str:
+        return " ".join(tokens)
+
+    def encode(self, text: str) -> list[int]:
+        return [self._ids.get(token, UNK) for token in self.split(text)]
+
+    def state(self) -> dict[str, Any]:
+        return {"name": self.name, "lowercase": self.lowercase, "words": self.vocabulary[len(SYMBOLS) :]}
+
+
+class WordTokenizer(WhitespaceTokenizer):
+    name = "word"
+
+    def split(self, text: str) -> list[str]:
+        # Lower-cased after folding, which can produce capitals (™).
+        return _WORD_OR_MARK.findall(fold(text).lower() if self.lowercase else fold(text))
+
+    def join(self, tokens: Sequence[str]) -> str:
+        return join_words(tokens)
