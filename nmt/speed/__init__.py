@@ -1,0 +1,1 @@
+"""Faster ways to run the model's own modules, with the same results."""
