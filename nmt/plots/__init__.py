@@ -1,0 +1,1 @@
+"""Figures. Users' text is drawn as it is, never parsed as mathematics."""
