@@ -4,7 +4,7 @@ attention: additive       # additive | general | dot | none
 cell: lstm                # lstm | gru
 embedding_size: 256
 encoder_size: 256         # each direction
-decoder_size: 512
+decoder_size: ${nmt_twice:${.encoder_size}}
 attention_size: 256       # additive scores only
 encoder_layers: 1
 decoder_layers: 1

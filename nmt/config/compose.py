@@ -28,6 +28,7 @@ _PATH_KEYS = {
 # Two runs may start within one second.
 UNIQUE = secrets.token_hex(2)
 OmegaConf.register_new_resolver("nmt_unique", lambda: UNIQUE, replace=True)
+OmegaConf.register_new_resolver("nmt_twice", lambda size: 2 * size if isinstance(size, int) else size, replace=True)
 
 
 def load_config(*overrides: str) -> Config:

@@ -223,3 +223,22 @@ class Config:
             raise InputError("model.tie_embeddings=all needs tokenizer.joint=true")
         if self.speed.cuda_graphs and self.model.cell != "lstm":
             raise InputError("speed.cuda_graphs needs model.cell=lstm")
+
+
+@dataclass(frozen=True)
+class EvaluateTrainerConfig:
+    accelerator: Accelerator
+    devices: Devices
+    precision: Precision | None
+
+
+@dataclass(frozen=True)
+class EvaluateConfig:
+    checkpoint: Location | list[Location]
+    baseline: Location | list[Location] | None
+    split: Literal["val", "test"]
+    trainer: EvaluateTrainerConfig
+    # Changes to the checkpoint's own settings, which are checked together with those.
+    data: dict[str, Any]
+    search: dict[str, Any]
+    bleu: dict[str, Any]

@@ -35,7 +35,7 @@ class Sequences:
         return np.diff(self.offsets)
 
     def padded(self, rows: np.ndarray, longest: int | None = None) -> tuple[Tensor, Tensor]:
-        """Ids [rows, length] and lengths [rows]. Sentences of more than `longest` tokens are cut, and keep their EOS."""
+        """Ids [rows, length] and lengths [rows]. Sentences over `longest` tokens are cut, and keep their EOS."""
         lengths = self.lengths[rows] if longest is None else self.lengths[rows].clip(max=longest + 1)
         columns = np.arange(lengths.max())
         ids = np.where(columns < lengths[:, None], self.ids.take(self.offsets[rows, None] + columns, mode="clip"), PAD)

@@ -1,0 +1,15 @@
+# @package _global_
+# One SLURM task for each job of a sweep. Needs the extra: pip install -e '.[slurm]'
+# Add your site's settings, such as hydra.launcher.partition=gpu.
+defaults:
+  - override /hydra/launcher: submitit_slurm
+
+hydra:
+  mode: MULTIRUN
+  launcher:
+    timeout_min: 240
+    nodes: 1
+    tasks_per_node: 1   # the job starts its own ranks
+    gpus_per_node: ${trainer.devices}
+    cpus_per_task: 4
+    mem_gb: 16

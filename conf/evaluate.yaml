@@ -1,0 +1,42 @@
+# python evaluate.py checkpoint=RUN_DIR. A setting left at null is the checkpoint's own; train.yaml explains them.
+defaults:
+  - _self_
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+checkpoint: null      # a checkpoint or a run's folder; a list of them is an ensemble
+baseline: null        # the same, to compare with
+split: test           # val | test, of the run's own corpus
+
+data:
+  path: null          # where the run's corpus is now, if it has moved
+  val: null           # the same, for a fixed validation split
+  test: null          # other data to score: a pairs file or [source_file,reference_file,...]
+  source_lang: null
+  target_lang: null
+  # For data.test these start from their defaults, since they describe a file and not the model.
+  columns: null
+  encoding: null
+  delimiter: null
+  quoted: null
+  max_examples: null
+
+search: {beam_size: null, length_penalty: null, max_length: null, max_length_ratio: null, replace_unknown: null}
+bleu: {lowercase: null, tokenize: null}
+
+trainer:
+  accelerator: auto
+  devices: 1          # evaluation uses the first of these, so that its batches never depend on them
+  precision: null
+
+hydra:
+  job: {name: evaluate, chdir: false}
+  output_subdir: null
+  run:
+    dir: evaluations/${now:%Y-%m-%d_%H-%M-%S}_${nmt_unique:}
+  sweep:
+    dir: evaluations/${now:%Y-%m-%d_%H-%M-%S}_${nmt_unique:}
+    subdir: ${hydra.job.num}
+  help:
+    app_name: nmt-evaluate
+    header: "Score a checkpoint and write report.html: nmt-evaluate checkpoint=RUN_DIR"

@@ -1,0 +1,66 @@
+"""nmt-evaluate"""
+
+import logging
+from functools import partial
+
+from omegaconf import DictConfig
+
+from nmt.cli.exits import one_line_errors
+from nmt.cli.hydra_app import is_sweep, output_folder, run_app, typed_overrides
+from nmt.config.checking import parse
+from nmt.config.compose import plain
+from nmt.config.schema import EvaluateConfig
+from nmt.errors import InputError
+from nmt.runs.console import log_to_file, log_to_terminal, table
+from nmt.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+Outcome = tuple[list[str], str, bool]  # a sweep job's overrides, its result, and whether it failed
+
+
+def main() -> None:
+    outcomes: list[Outcome] = []
+
+    def task(settings: DictConfig) -> None:
+        (partial(_in_sweep, outcomes) if is_sweep() else _evaluate)(settings)
+
+    with one_line_errors():
+        log_to_terminal()
+        run_app("evaluate", task)
+        if outcomes:
+            _conclude(outcomes)
+
+
+def _evaluate(settings: DictConfig) -> str:
+    folder, values = output_folder(), plain(settings)
+    if not values["checkpoint"]:
+        raise InputError("checkpoint=PATH is needed: a checkpoint, a run's folder, or a list of them")
+    config = parse(EvaluateConfig, values)
+    if RunFolder(folder).status_file.exists():
+        raise InputError(f"{folder} holds a training run, whose metrics.json would be lost: choose another folder")
+    from nmt.reports.assessment import assess  # seconds of imports, which a mistyped setting need not wait for
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with log_to_file(folder / "evaluate.log"):
+        metrics = assess(config, folder)
+    RunFolder(folder).write_config(values)
+    return f"BLEU {metrics[f'{config.split}/bleu']:.2f}  chrF {metrics[f'{config.split}/chrf']:.2f}"
+
+
+def _in_sweep(outcomes: list[Outcome], settings: DictConfig) -> None:
+    try:
+        outcomes.append((typed_overrides(), _evaluate(settings), False))
+    except InputError as error:
+        outcomes.append((typed_overrides(), f"failed: {error}", True))
+
+
+def _conclude(outcomes: list[Outcome]) -> None:
+    common = set.intersection(*(set(overrides) for overrides, _, _ in outcomes))
+    rows = [
+        [str(number), " ".join(one for one in overrides if one not in common), result]
+        for number, (overrides, result, _) in enumerate(outcomes)
+    ]
+    log.info("\n" + table(["folder", "settings", "result"], rows))
+    if failed := sum(failed for _, _, failed in outcomes):
+        raise InputError(f"{failed} of {len(outcomes)} evaluations failed")

@@ -1,0 +1,93 @@
+"""nmt-translate"""
+
+import argparse
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nmt.cli.exits import one_line_errors
+from nmt.cli.lines import input_groups
+from nmt.errors import InputError
+from nmt.runs.console import log_to_terminal, printable
+
+if TYPE_CHECKING:
+    from nmt.inference.translation import Translation
+
+log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    arguments = _parser().parse_intermixed_args()
+    with one_line_errors():
+        log_to_terminal(sys.stderr)
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+        _translate(arguments)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nmt-translate",
+        description="Translate sentences: one line out for each line in. Settings default to the checkpoint's own.",
+    )
+    add = parser.add_argument
+    add("checkpoint", metavar="CKPT", help="a checkpoint or a run's folder")
+    add("text", nargs="*", default=[], metavar="TEXT", help="sentences (default: standard input)")
+    add("--beam", type=int, metavar="N", help="beam size; 1 is greedy")
+    add("--n-best", type=int, metavar="N", help="write the N best translations, as JSON Lines")
+    add("--json", action="store_true", help="write JSON Lines, with scores and alignments")
+    add("--attention", type=Path, metavar="FILE.png", help="draw the attention; line 2 goes to FILE-2.png, and so on")
+    add("--ensemble", action="append", default=[], metavar="CKPT", help="a further checkpoint; may be repeated")
+    add("--length-penalty", type=float, metavar="X")
+    add("--max-length", type=int, metavar="N", help="the most tokens to write for a sentence")
+    add("--keep-unknown", action="store_true", help="write <unk> and not the source word that it attends to")
+    add("--encoding", default="utf-8", help="of standard input (default: utf-8)")
+    add("--device", default="auto", help="auto, cpu, cuda, cuda:1, ...")
+    add("--precision", help="32-true, bf16-mixed or 16-mixed")
+    return parser
+
+
+def _translate(arguments: argparse.Namespace) -> None:
+    from nmt.inference.translator import Translator  # after the arguments, so that --help needs no torch
+
+    search = {
+        "beam_size": arguments.beam,
+        "length_penalty": arguments.length_penalty,
+        "max_length": arguments.max_length,
+        "replace_unknown": False if arguments.keep_unknown else None,
+    }
+    translator = Translator.load(
+        [arguments.checkpoint, *arguments.ensemble],
+        device=arguments.device,
+        precision=arguments.precision,
+        **{name: value for name, value in search.items() if value is not None},
+    )
+    as_json = arguments.json or arguments.n_best is not None
+    n_best, attention = 1 if arguments.n_best is None else arguments.n_best, as_json or bool(arguments.attention)
+    translator.translate_n_best([], n_best)  # refuses a bad n-best before any input is read
+    if any("\udc80" <= character <= "\udcff" for text in arguments.text for character in text):
+        raise InputError("TEXT is not in this terminal's encoding; pass it on standard input with --encoding")
+    line = 1
+    for sentences in [arguments.text] if arguments.text else input_groups(arguments.encoding):
+        results = translator._translate(sentences, n_best, attention, translator._search, first_line=line)
+        for sentence, translations in zip(sentences, results, strict=True):
+            text = _json(line, sentence, translations) if as_json else translations[0].text
+            print(printable(text) if sys.stdout.isatty() else text)
+            if arguments.attention and translations[0].text:
+                path = arguments.attention.with_stem(arguments.attention.stem + f"-{line}" * (line > 1))
+                translations[0].save_attention(path)
+                log.info(f"Drew {path}")
+            line += 1
+        sys.stdout.flush()
+
+
+def _json(line: int, sentence: str, translations: "list[Translation]") -> str:
+    fields = ("text", "score", "log_probability", "tokens", "alignment")
+    record = {
+        "line": line,
+        "source": " ".join(sentence.replace("\ufeff", "").split()),
+        "source_tokens": translations[0].source_tokens,
+        "translations": [{name: getattr(translation, name) for name in fields} for translation in translations],
+    }
+    return json.dumps(record, ensure_ascii=False)

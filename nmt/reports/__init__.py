@@ -1,0 +1,1 @@
+"""Evaluation, its HTML report, and the leaderboard."""

@@ -1,0 +1,106 @@
+"""What the report says about an evaluation, beyond its scores."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_, or_
+
+import numpy as np
+
+from nmt.config.schema import SearchConfig
+from nmt.inference.batches import text_batches
+from nmt.inference.engine import Engine
+from nmt.inference.evaluation import Evaluation
+from nmt.inference.translation import Translation
+from nmt.metrics.significance import half_interval, paired_p_value, resampled_scores
+from nmt.text.symbols import UNK
+from nmt.text.tokenizers import Tokenizer
+
+_LENGTH_GROUPS = 6
+_COMMONEST = 12
+_MAPS = 6
+_LONGEST_MAPPED = 40  # tokens
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    sentences: int
+    bleu: float
+    baseline_bleu: float | None
+
+
+def statistics(system: Evaluation, baseline: Evaluation | None) -> dict[str, float]:
+    """Half-widths of the 95% intervals and, with a baseline, its scores and the paired p-values."""
+    figures = {}
+    for name, metric in system.metrics.items():
+        resampled = resampled_scores(metric, system.counts[name])
+        figures[f"{name}_ci95"] = half_interval(resampled)
+        if baseline and name in baseline.counts:
+            other = resampled_scores(metric, baseline.counts[name])
+            figures[f"baseline_{name}_ci95"] = half_interval(other)
+            figures[f"{name}_p_value"] = paired_p_value(resampled, other, system.scores[name] - baseline.scores[name])
+    return figures | ({f"baseline_{name}": score for name, score in baseline.scores.items()} if baseline else {})
+
+
+def length_masks(lengths: np.ndarray) -> dict[str, np.ndarray]:
+    """Groups of about equal size."""
+    tops = np.unique(np.quantile(lengths, np.linspace(0, 1, _LENGTH_GROUPS + 1)[1:], method="lower"))
+    lows = [lengths.min(), *(tops[:-1] + 1)]
+    return {
+        f"{low}–{top}" if low < top else f"{top}": (low <= lengths) & (lengths <= top)
+        for low, top in zip(lows, tops, strict=True)
+    }
+
+
+def bleu_by_group(masks: dict[str, np.ndarray], system: Evaluation, baseline: Evaluation | None) -> list[Group]:
+    def bleu(evaluation: Evaluation, mask: np.ndarray) -> float:
+        return evaluation.metrics["bleu"].score(evaluation.counts["bleu"][mask])
+
+    return [
+        Group(name, int(mask.sum()), bleu(system, mask), bleu(baseline, mask) if baseline else None)
+        for name, mask in masks.items()
+        if mask.any()
+    ]
+
+
+def unknown_rate(tokenizer: Tokenizer, sentences: list[str]) -> float:
+    counts = Counter(index for sentence in sentences for index in tokenizer.encode(sentence))
+    return 100 * counts[UNK] / max(counts.total(), 1)
+
+
+def length_ratio(evaluation: Evaluation) -> float:
+    output, reference = evaluation.counts["bleu"][:, :2].sum(axis=0)
+    return float(output / max(reference, 1))
+
+
+def missing_and_extra(evaluation: Evaluation) -> tuple[list[tuple[str, int]], list[tuple[str, int]]]:
+    """Words that every reference has and the output lacks, and words that only the output has."""
+    words = evaluation.metrics["bleu"].words
+    missing: Counter[str] = Counter()
+    extra: Counter[str] = Counter()
+    for lines in zip(evaluation.hypotheses, *evaluation.corpus.references, strict=True):
+        output, *references = (Counter(word for word in words(line) if any(map(str.isalnum, word))) for line in lines)
+        missing.update(reduce(and_, references) - output)
+        extra.update(output - reduce(or_, references))
+    return missing.most_common(_COMMONEST), extra.most_common(_COMMONEST)
+
+
+def sentence_chrf(evaluation: Evaluation) -> list[float]:
+    return [round(evaluation.metrics["chrf"].score(counts), 1) for counts in evaluation.counts["chrf"]]
+
+
+def attention_samples(
+    engine: Engine, search: SearchConfig, system: Evaluation, lengths: np.ndarray, chrf: list[float]
+) -> list[tuple[int, Translation]]:
+    """Rows from the best translated to the worst, among the longer sentences that fit a screen."""
+    rows = np.flatnonzero(lengths <= _LONGEST_MAPPED)
+    if not len(rows):
+        rows = np.array([lengths.argmin()])
+    rows = sorted(rows[lengths[rows] >= np.median(lengths[rows])], key=lambda row: -chrf[row])
+    samples = []
+    for place in np.unique(np.linspace(0, 0.95 * len(rows), _MAPS).astype(int)):
+        row = int(rows[place])
+        (batch,) = text_batches(engine.tokenizers, [system.corpus.sources[row]], None, 1, engine.device.type)
+        samples.append((row, engine.translate(batch, search, attention=True)[0][0]))
+    return [(row, translation) for row, translation in samples if translation.alignment]

@@ -1,0 +1,119 @@
+"""Ranking runs by validation BLEU. Test scores are shown and never used."""
+
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nmt.config.checking import flatten
+from nmt.config.schema import BleuConfig
+from nmt.errors import InputError
+from nmt.metrics.overlap import overlap_metrics
+from nmt.metrics.significance import SIGNIFICANCE_LEVEL, paired_p_value, resampled_scores
+from nmt.runs.folder import RunFolder
+
+# Where a config group's choice shows among the settings.
+_GROUP_KEYS = {"model": "model.architecture", "tokenizer": "tokenizer.name", "data": "data.preset"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: RunFolder
+    state: str
+    settings: dict[str, Any]
+    status: dict[str, Any]
+    metrics: dict[str, Any]  # until the run has finished, its best validation so far
+
+    @property
+    def bleu(self) -> float | None:
+        return self.metrics.get("val/bleu")
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        return self.status.get("history", [])
+
+
+def ranked_entries(folders: Iterable[Path]) -> list[Entry]:
+    found = {path.parent.resolve(): path.parent for folder in folders for path in sorted(folder.rglob("status.json"))}
+    runs = [run for run in map(RunFolder, found.values()) if run.config_file.exists()]
+    if not runs:
+        raise InputError(f"There are no runs under {', '.join(map(str, folders))}")
+    return sorted(map(_entry, runs), key=lambda entry: 1 if entry.bleu is None else -entry.bleu)
+
+
+def differing_keys(entries: list[Entry]) -> list[str]:
+    """The settings that were typed and differ, then any other difference that those do not account for."""
+
+    def variety(keys: list[str]) -> int:
+        return len({repr([entry.settings.get(key) for key in keys]) for entry in entries})
+
+    typed = (_key(override) for entry in entries for override in entry.status.get("overrides", []))
+    keys = [key for key in dict.fromkeys(typed) if variety([key]) > 1]
+    for key in dict.fromkeys(key for entry in entries for key in entry.settings):
+        if variety([*keys, key]) > variety(keys):
+            keys.append(key)
+    return keys
+
+
+def seed_groups(entries: list[Entry], keys: list[str]) -> list[list[Entry]]:
+    """Finished runs that differ only in their seed, best mean first."""
+    groups: dict[str, list[Entry]] = {}
+    for entry in entries:
+        if entry.state == "finished" and entry.bleu is not None:
+            groups.setdefault(repr([entry.settings.get(key) for key in keys if key != "seed"]), []).append(entry)
+    return sorted(groups.values(), key=lambda group: -statistics.mean(entry.metrics["val/bleu"] for entry in group))
+
+
+def tied_with_best(entries: list[Entry]) -> list[bool]:
+    """Whether a paired bootstrap on the validation output fails to tell each run from the first."""
+    best, references = entries[0], _references(entries[0].folder)
+    if best.bleu is None or not references or len(entries) == 1:
+        return [False] * len(entries)
+    config = BleuConfig(best.settings["bleu.lowercase"], best.settings["bleu.tokenize"])
+    metric = overlap_metrics(config, best.settings["data.target_lang"])["bleu"]
+
+    def scores(entry: Entry) -> tuple[Any, float]:
+        counts = metric.counts(_lines(entry.folder.validation / "hypotheses.txt"), references)
+        return resampled_scores(metric, counts), metric.score(counts)
+
+    best_resampled, best_score = scores(best)
+
+    def is_tied(entry: Entry) -> bool:
+        if entry.status.get("signature") != best.status.get("signature") or _references(entry.folder) != references:
+            return False
+        resampled, score = scores(entry)
+        return paired_p_value(resampled, best_resampled, best_score - score) >= SIGNIFICANCE_LEVEL
+
+    return [False, *map(is_tied, entries[1:])]
+
+
+def warnings(entries: list[Entry]) -> list[str]:
+    return [
+        f"Warning: these runs used different {what}, so their scores do not compare"
+        for key, what in (("split", "splits"), ("signature", "BLEU signatures"))
+        if len({repr(entry.status[key]) for entry in entries if key in entry.status}) > 1
+    ]
+
+
+def _entry(folder: RunFolder) -> Entry:
+    state, status = folder.state(), folder.status()
+    metrics = folder.metrics() if state == "finished" else {}
+    if not metrics and status.get("history"):
+        best = max(status["history"], key=lambda entry: entry["val/bleu"])
+        metrics = best | {"best_epoch": best["epoch"]}
+    typed = {_key(override): override.partition("=")[2] for override in status.get("overrides", [])}
+    return Entry(folder, state, flatten(folder.config()) | {"experiment": typed.get("experiment")}, status, metrics)
+
+
+def _key(override: str) -> str:
+    key = override.partition("=")[0].lstrip("+")
+    return _GROUP_KEYS.get(key, key)
+
+
+def _references(folder: RunFolder) -> list[list[str]]:
+    return [_lines(path) for path in sorted(folder.validation.glob("references*.txt"))]
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(encoding="utf-8").split("\n")[:-1]

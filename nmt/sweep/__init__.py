@@ -1,0 +1,1 @@
+"""Running each job of a sweep as a process of its own, on a leased device."""

@@ -1,0 +1,4 @@
+from nmt.cli.train import main
+
+if __name__ == "__main__":
+    main()
