@@ -6,8 +6,7 @@ defaults:
   - tokenizer: word       # word | whitespace | subword
   - experiment: null      # a whole recipe: fast | best
   - sweep: null           # a ready sweep: teacher_forcing | architecture | optuna
-  - cluster: null         # slurm
-  - override hydra/launcher: joblib
+  - cluster: local        # where a sweep runs: local | slurm
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

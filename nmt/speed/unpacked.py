@@ -29,6 +29,8 @@ def run_unpacked(rnn: nn.RNNBase, embedded: Tensor, lengths: Tensor) -> tuple[Te
 
 
 def _layer(rnn: nn.RNNBase, layer: int, marked: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    if torch.is_autocast_enabled(device := marked.device.type):  # torch picks the kernel before autocast would cast
+        marked = marked.to(torch.get_autocast_dtype(device))
     freeze = marked.new_zeros(4, rnn.hidden_size, _MARK_WIDTH)  # gates in torch's order: input, forget, cell, output
     freeze[0, :, 0].fill_(-_SATURATION)
     freeze[1, :, 0].fill_(_SATURATION)
@@ -36,6 +38,7 @@ def _layer(rnn: nn.RNNBase, layer: int, marked: Tensor) -> tuple[Tensor, Tensor,
     for suffix in (f"l{layer}", f"l{layer}_reverse"):
         weights.append(torch.cat([getattr(rnn, f"weight_ih_{suffix}"), freeze.flatten(0, 1)], dim=1))
         weights += [getattr(rnn, f"{name}_{suffix}") for name in ("weight_hh", "bias_ih", "bias_hh")]
+    weights = [weight.to(marked.dtype) for weight in weights]
     zeros = marked.new_zeros(2, marked.size(1), rnn.hidden_size)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")

@@ -1,0 +1,87 @@
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from nmt import InputError, load_config
+from nmt.model.seq2seq import Seq2Seq
+from tests.support import ROOT, call
+
+CHOICES = [f"{p.parent.name}={p.stem}" for p in sorted(ROOT.glob("conf/*/*.yaml")) if not p.stem.startswith("_")]
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_every_config_composes_into_a_model(choice):
+    assert Seq2Seq(load_config(choice).model, 10, 10).decoder.output.out_features == 10
+
+
+def test_the_defaults_are_the_additive_tutorials():
+    config = load_config()
+    assert sum(p.numel() for p in Seq2Seq(config.model, 9266, 6341).parameters()) == 14_960_837
+    assert (config.data.batch_size, config.optimizer.lr, config.teacher_forcing.ratio) == (64, 1e-3, 0.5)
+    assert (config.model.embedding_dropout, config.tokenizer.min_freq, config.search.max_length) == (0.2, 2, 40)
+    assert (config.trainer["max_epochs"], config.trainer["gradient_clip_val"], config.data.seed) == (12, 1, 42)
+    assert config.data.source_lang is config.data.target_lang is None
+
+
+@pytest.mark.parametrize(
+    "override, named",
+    [
+        ("optimizer.lrr=1", "did you mean optimizer.lr?"),
+        ("+optimizer.speed=1", "optimizer.speed"),
+        ("optimizer.lr=fast", "optimizer.lr"),
+        ("optimizer.lr=nan", "optimizer.lr"),
+        ("optimizer.lr=1e-3,1e-4", "-m"),
+        ("optimizer=adam", "optimizer"),
+        ("model.dropout=1.5", "model.dropout"),
+        ("model.encoder_size=wide", "model.encoder_size"),
+        ("model=transformer", "bahdanau, luong"),
+        ("model.attention=cosine", "model.attention"),
+        ("model.tie_embeddings=all", "tokenizer.joint"),
+        ("data.ratios=[0.5,0.1,0.1]", "data.ratios"),
+        ("data.batch_size=0", "data.batch_size"),
+        ("data.batch_size=true", "data.batch_size"),
+        ("data.columns=[1,1]", "data.columns"),
+        ("data.encoding=klingon", "data.encoding"),
+        ("data.source_lang=Italian", "data.source_lang"),
+        ("data.train=a.tsv", "data.val"),
+        ("data.path=missing.tsv", "missing.tsv"),
+        ("data.max_examples=3", "too few"),
+        ("search.beam_size=100000", "search.beam_size"),
+        ("trainer.max_epoch=3", "did you mean trainer.max_epochs?"),
+        ("trainer.max_epochs=many", "trainer.max_epochs"),
+        ("trainer.precision=8", "trainer.precision"),
+        ("+trainer.fast_dev_run=maybe", "trainer.fast_dev_run"),
+        ("+trainer.limit_train_batches=-0.5", "trainer.limit_train_batches"),
+        ("resume=nowhere", "nowhere"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_it(override, named):
+    code, _, error = call("train", override)
+    assert code == 1 and named in error and "\n" not in error
+    assert not list(Path().rglob("*.ckpt"))
+
+
+@pytest.mark.parametrize("name", ["università/x.tsv", "epoch=3-step=10.tsv", "my pairs (2).tsv", "a,b", "7", "${x}"])
+def test_paths_need_no_inner_quotes(name):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).touch()
+    assert load_config(f"data.path={name}").data.path == str(Path(name).absolute())
+
+
+def test_lists_of_paths_the_home_folder_and_norwegian():
+    data = load_config("data.train=[~/è.it,~/è.en]", "data.val=~/v.tsv", "data.source_lang=no").data
+    assert data.train == [str(Path.home() / "è.it"), str(Path.home() / "è.en")]
+    assert (data.val, data.source_lang) == (str(Path.home() / "v.tsv"), "no")
+
+
+def test_trainer_keys_go_with_or_without_a_plus():
+    assert asdict(load_config("trainer.max_steps=3", "+trainer.max_epochs=1")) == asdict(
+        load_config("+trainer.max_steps=3", "trainer.max_epochs=1")
+    )
+
+
+def test_the_python_api_raises_the_same_message():
+    with pytest.raises(InputError, match=re.escape("teacher_forcing.ratio must be a number from 0 to 1, not 2")):
+        load_config("teacher_forcing.ratio=2")

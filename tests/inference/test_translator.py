@@ -1,0 +1,60 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from nmt import InputError, Translator
+from nmt.text.symbols import UNK
+from tests.inference.test_checkpoint import FORMAT_1
+
+
+@pytest.fixture
+def translator(trained):
+    return Translator.load(trained, device="cpu")
+
+
+def test_blank_lines_stay_blank_and_neighbours_change_nothing(translator):
+    (alone,) = translator.translate(["ba ca da"])
+    assert translator.translate(["BA  ca da", " ", "fa ga " * 40])[:2] == [alone, ""]
+    assert translator.translate([]) == []
+
+
+def test_a_line_past_the_limit_is_cut_with_a_warning(translator, caplog):
+    assert len(translator.translate(["ba", "ca " * 2000])) == 2
+    assert "Line 2 has 2,000 tokens" in caplog.text and "512" in caplog.text
+
+
+def test_n_best_lists_are_ranked_and_score_as_given_translations(translator):
+    (found,) = translator.translate_n_best(["ba ca da fa"], 4, beam_size=50)
+    assert len({one.text for one in found}) == 4
+    assert [one.score for one in found] == sorted((one.score for one in found), reverse=True)
+    scores = translator.score(["ba ca da fa"] * 4, [one.text for one in found])
+    assert scores == pytest.approx([one.log_probability for one in found], abs=1e-4)
+    with pytest.raises(InputError, match="n-best"):
+        translator.translate_n_best(["ba"], 3, beam_size=2)
+
+
+def test_attention_lines_up_with_the_tokens_even_after_an_unknown_word(translator):
+    ((best,),) = translator.translate_n_best(["ba $x_^$ 猫 ca"], attention=True)
+    assert best.source_tokens == ["ba", "$", "x_", "^", "$", "猫", "ca", "<eos>"]
+    assert best.attention.shape == (len(best.tokens), 8)
+    np.testing.assert_allclose(best.attention.sum(axis=1), 1, rtol=1e-5)
+    best.save_attention("map.png")
+    assert Path("map.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_unknown_word_becomes_the_source_word_it_attends_to(translator):
+    with torch.no_grad():
+        translator._engine.models[0].decoder.output.bias[UNK] = 1000
+    assert translator.translate(["ba zork ca"], replace_unknown=False, max_length=2) == ["<unk> <unk>"]
+    ((best,),) = translator.translate_n_best(["ba zork ca"], attention=True)
+    assert best.tokens[:-1] == [best.source_tokens[row[:-1].argmax()] for row in best.attention[:-1]]
+
+
+def test_ensembles_need_one_tokenizer(trained, barely_trained, translator):
+    pair = ["ba ca"], ["co bo"]
+    assert Translator.load([trained, trained]).score(*pair) == pytest.approx(translator.score(*pair), abs=1e-4)
+    assert Translator.load([trained, barely_trained]).score(*pair) != pytest.approx(translator.score(*pair), abs=1e-2)
+    with pytest.raises(InputError, match="different tokenizers"):
+        Translator.load([trained, FORMAT_1 / "subword.ckpt"])

@@ -1,0 +1,59 @@
+import pytest
+import sacrebleu
+from sacrebleu.metrics import BLEU
+from sacrebleu.significance import PairedTest
+
+from nmt.config.schema import BleuConfig
+from nmt.metrics.overlap import overlap_metrics
+from nmt.metrics.rouge import rouge
+from nmt.metrics.running import RunningScores
+from nmt.metrics.significance import half_interval, paired_p_value, resampled_scores
+from tests.support import reversal_pairs
+
+REFERENCES = [target.title() for _, target in reversal_pairs(60)]
+OUTPUTS = [line.lower().replace("bo", "co") for line in REFERENCES[:-1]] + [""]
+METRICS = overlap_metrics(BleuConfig(lowercase=True, tokenize=None), "en")
+
+
+def test_batches_add_up_to_sacrebleus_scores():
+    references = [REFERENCES, [line.replace("Bo", "Co", 1) for line in REFERENCES]]
+    running = RunningScores(METRICS)
+    for rows in (slice(0, 7), slice(7, None)):
+        running.update(OUTPUTS[rows], [lines[rows] for lines in references], loss=3.0, tokens=2)
+    assert running.compute() == pytest.approx(
+        {
+            "bleu": sacrebleu.corpus_bleu(OUTPUTS, references, lowercase=True).score,
+            "chrf": sacrebleu.CHRF(lowercase=True).corpus_score(OUTPUTS, references).score,
+            "loss": 1.5,
+            "perplexity": 4.481689,
+        }
+    )
+
+
+def test_unequal_lists_are_refused():
+    with pytest.raises(ValueError, match="as many"):
+        METRICS["bleu"].counts(OUTPUTS[:3], [REFERENCES])
+
+
+def test_the_target_language_chooses_the_tokeniser():
+    bleu = overlap_metrics(BleuConfig(True, None), "zh")["bleu"]
+    assert bleu.score(bleu.counts(["今天天气很好"], [["今天天气很好"]])) == pytest.approx(100)
+    assert "tok:zh" in bleu.signature(1)
+
+
+def test_rouge_reads_any_script():
+    # Three of four words, one of three pairs of words, and a common subsequence of three.
+    scores = rouge(["Кот спит на окне."], [["кот спит у окне"]], lowercase=True)
+    assert scores == pytest.approx({"rouge1": 75, "rouge2": 100 / 3, "rougeL": 75}, abs=1e-3)
+    assert rouge(["猫在睡"], [["狗在睡"]], lowercase=True)["rouge2"] == pytest.approx(50)
+
+
+def test_intervals_and_p_values_are_sacrebleus():
+    other = [line.lower().replace("do", "co") for line in REFERENCES]
+    systems = [("baseline", other), ("system", OUTPUTS)]
+    _, results = PairedTest(systems, {"BLEU": BLEU(lowercase=True)}, [REFERENCES], test_type="bs", n_samples=1000)()
+    baseline, system = results["BLEU"]
+    ours, theirs = (resampled_scores(METRICS["bleu"], METRICS["bleu"].counts(x, [REFERENCES])) for x in (OUTPUTS, other))
+    assert half_interval(ours) == pytest.approx(system.ci)
+    assert paired_p_value(ours, theirs, system.score - baseline.score) == pytest.approx(system.p_value)
+    assert paired_p_value(ours, ours, 0) == 1

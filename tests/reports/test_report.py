@@ -1,0 +1,92 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.support import call, lines_of, read_json, write_pairs
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+AWKWARD = [
+    ("</script><script>window.ran = 1</script> ba", "<img src=x onerror='window.ran = 1'> {{ 7 * 7 }}"),
+    ("שלום עולם", "مرحبا بالعالم"),
+    ("ba " + "w" * 200, "今天天气很好"),
+]
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory, trained, barely_trained):
+    folder = tmp_path_factory.mktemp("report")
+    pairs = [line.split("\t") for line in lines_of(trained.parent / "pairs.tsv")[:117]]
+    data = write_pairs(folder / "pairs.tsv", AWKWARD + pairs)
+    settings = f"checkpoint={trained}", f"baseline={barely_trained}", f"data.test={data}", f"hydra.run.dir={folder}"
+    assert call("evaluate", *settings).code == 0
+    return folder / "report.html"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def page(browser, report):
+    page, trouble = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("request", lambda request: request.url.startswith("file:") or trouble.append(request.url))
+    page.goto(report.as_uri())
+    yield page
+    page.close()
+    assert not trouble
+
+
+def column(page, number):
+    return page.locator(f"#rows td:nth-child({number})").all_text_contents()
+
+
+def test_scores_groups_and_the_verdict(page, report, trained):
+    metrics = read_json(report.with_name("metrics.json"))
+    assert f"{metrics['test/bleu']:.2f} ± {metrics['test/bleu_ci95']:.2f}" in page.inner_text("#scores")
+    assert metrics["test/bleu_signature"] in page.inner_text("#scores")
+    assert metrics["test/bleu_p_value"] < 0.05 and "better than" in page.inner_text("#verdict")
+    held_out = lines_of(trained / "test/sources.txt") + lines_of(trained / "validation/sources.txt")
+    unseen = 3 + len(set(held_out) & set(lines_of(report.with_name("sources.txt"))))
+    assert re.search(rf"unseen\s+{unseen}\s", page.inner_text("#failures"))
+    assert page.locator("#gained .change").count() == 5 and page.locator(".map").count() == 6
+
+
+def test_text_stays_text_in_its_own_direction(page):
+    assert list(zip(column(page, 2), column(page, 3), strict=True))[:3] == AWKWARD
+    assert page.evaluate("window.ran") is None and page.locator("img").count() == 0
+    assert page.get_by_text("שלום עולם").last.evaluate("node => getComputedStyle(node).direction") == "rtl"
+
+
+def test_searching_sorting_paging_and_marks(page):
+    page.click("#next")
+    assert page.inner_text("#count") == "51–100 of 120"
+    page.select_option("#order", "worst")
+    scores = [float(re.match(r"[\d.]+", text)[0]) for text in column(page, 5)]
+    assert scores == sorted(scores)
+    page.fill("#search", "天气")
+    assert page.locator("#rows del").all_text_contents() == list("今天天气很好")
+    page.fill("#search", "")
+    page.select_option("#order", "best")
+    assert page.locator("#rows tr").first.locator("del, ins").count() == 0
+
+
+def test_it_fits_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_large_report_draws_one_page_of_rows(page, report):
+    before, data, after = re.split(r'(?<=type="application/json">)(.*?)(?=</script>)', report.read_text("utf-8"))
+    grown = json.loads(data, object_hook=lambda d: d | {k: v * 300 for k, v in d.items() if isinstance(v, list)})
+    grown["references"] = [grown["references"][0] * 300]
+    Path("large.html").write_text(before + json.dumps(grown).replace("<", "\\u003c") + after, "utf-8")
+    page.goto(Path("large.html").absolute().as_uri())
+    assert page.inner_text("#count") == "1–50 of 36,000" and page.locator("#rows tr").count() == 50

@@ -1,0 +1,77 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from nmt.config.schema import LossConfig
+from nmt.speed.graphs import padded_size
+from nmt.speed.products import linear
+from nmt.training.captured import CapturedObjective
+from nmt.training.objective import Objective, token_losses
+from tests.support import batch_of, gradients, tiny_model
+
+VARIANTS = [
+    {},
+    {"encoder_layers": 2, "decoder_layers": 2, "layer_norm": True},
+    {"tie_embeddings": "all", "attention": "additive"},
+    {"tie_embeddings": "target", "attention": "none"},
+]
+
+
+def plain_loss(model, config, batch, forced):
+    return Objective(model, config, fast=False)(batch.source, batch.source_lengths, batch.target, forced, None)
+
+
+@pytest.mark.parametrize("architecture", ["bahdanau", "luong"])
+@pytest.mark.parametrize("changes", [*VARIANTS, {"cell": "gru"}])
+@pytest.mark.parametrize("config", [LossConfig(0, 0), LossConfig(0.1, 2)])
+def test_the_fast_path_gives_the_plain_gradients(architecture, changes, config):
+    model, batch = tiny_model(architecture, output_dropout=0.3, **changes), batch_of()
+    forced = [True, False] * 5
+    torch.manual_seed(1)
+    expected = gradients(model, plain_loss(model, config, batch, forced))
+    torch.manual_seed(1)
+    loss = Objective(model, config, fast=True)(batch.source, batch.source_lengths, batch.target, forced, batch.scored)
+    torch.testing.assert_close(gradients(model, loss), expected)
+
+
+@pytest.mark.parametrize("architecture", ["bahdanau", "luong"])
+def test_the_fast_path_holds_in_fp32_where_other_kernels_run(architecture):
+    model, batch, config = tiny_model(architecture), batch_of((30, 1, 7)), LossConfig(0.1, 0)
+    expected = gradients(model, plain_loss(model, config, batch, [True] * 9))
+    objective = Objective(model.float(), config, fast=True)
+    loss = objective(batch.source, batch.source_lengths, batch.target, [True] * 9, batch.scored)
+    torch.testing.assert_close(gradients(model, loss), expected, check_dtype=False, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("architecture", ["bahdanau", "luong"])
+@pytest.mark.parametrize("changes", VARIANTS)
+def test_fixed_shapes_give_the_plain_gradients(architecture, changes):
+    model, config = tiny_model(architecture, **changes), LossConfig(0.1, 0)
+    captured = CapturedObjective(Objective(model, config, fast=True), max_graphs=9)
+    # Later batches reuse the first one's buffers, under weights that have moved.
+    for batch, ratio in ((batch_of(), 1), (batch_of((4, 6), (5, 1), 1), 1), (batch_of(seed=2), 0)):
+        expected = plain_loss(model, config, batch, [bool(ratio)] * 9) / 3
+        loss = captured(batch, ratio) / 3
+        torch.testing.assert_close(loss, expected)
+        torch.testing.assert_close(gradients(model, loss), gradients(model, expected))
+        torch.optim.SGD(model.parameters(), 0.1).step()
+
+
+def test_the_number_of_graphs_is_bounded():
+    captured = CapturedObjective(Objective(tiny_model(), LossConfig(0, 0), fast=True), max_graphs=1)
+    assert captured(batch_of(), 1) is not None
+    assert captured(batch_of((30,), (30,)), 1) is None
+    assert sorted({padded_size(n) for n in range(1, 65)}) == [4, 8, 12, 16, 24, 32, 48, 64]
+
+
+def test_large_products_match_torch():
+    x, weight, bias = torch.randn(300, 256), torch.randn(400, 256), torch.randn(400)
+    torch.testing.assert_close(linear(x, weight, bias), F.linear(x, weight, bias), rtol=1e-4, atol=1e-4)
+
+
+def test_rdrop_adds_the_symmetric_divergence():
+    logits, labels = torch.randn(2, 5, 7, dtype=torch.float64), torch.arange(5)
+    p, q = (torch.distributions.Categorical(logits=one) for one in logits)
+    divergence = (torch.distributions.kl_divergence(p, q) + torch.distributions.kl_divergence(q, p)) / 2
+    expected = -(p.log_prob(labels) + q.log_prob(labels)) / 2 + 3 * divergence
+    torch.testing.assert_close(token_losses(logits, labels, LossConfig(0, 3)), expected)

@@ -1,0 +1,155 @@
+"""Tiny models, toy corpora and ways to run the commands."""
+
+import contextlib
+import importlib
+import io
+import json
+import logging
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import torch
+
+from nmt import load_config
+from nmt.data.batching import TrainingBatches, TrainingPairs
+from nmt.data.sequences import Sequences
+from nmt.model.seq2seq import Seq2Seq
+
+ROOT = Path(__file__).parents[1]
+TINY = [
+    "model.embedding_size=16",
+    "model.encoder_size=16",
+    "model.attention_size=16",
+    "data.batch_size=16",
+    "optimizer.lr=0.02",
+    "search.max_length=8",
+    "trainer.accelerator=cpu",
+    "trainer.precision=32-true",
+]
+VOCABULARY = 13
+
+config_of = cache(load_config)
+
+
+def tiny_model(architecture="bahdanau", vocabulary=VOCABULARY, seed=0, **changes):
+    """In float64 and without dropout. The sizes all differ, so that a mixed-up dimension cannot pass."""
+    sizes = {"embedding_size": 5, "encoder_size": 4, "decoder_size": 8, "attention_size": 3}
+    config = replace(config_of(f"model={architecture}", "model.dropout=0").model, **sizes | changes)
+    torch.manual_seed(seed)
+    return Seq2Seq(config, vocabulary, vocabulary).double()
+
+
+def random_sentences(lengths, seed=0, vocabulary=VOCABULARY):
+    generator = random.Random(seed)
+    return [[generator.randrange(3, vocabulary) for _ in range(length)] for length in lengths]
+
+
+def padded(sentences):
+    return Sequences.of(sentences).padded(np.arange(len(sentences)))
+
+
+def batch_of(source_lengths=(5, 1, 3), target_lengths=(2, 6, 4), seed=0):
+    sides = (Sequences.of(random_sentences(n, seed + i)) for i, n in enumerate((source_lengths, target_lengths)))
+    (batch,) = TrainingBatches(TrainingPairs(*sides, np.arange(len(source_lengths))), config_of().data, seed)
+    return batch
+
+
+def gradients(model, loss):
+    model.zero_grad()
+    loss.backward()
+    return {name: parameter.grad.clone() for name, parameter in model.named_parameters()}
+
+
+def reversal_pairs(count, seed=0):
+    """The target is the source backwards, word for word, so it takes attention to learn."""
+    generator, pairs = random.Random(seed), {}
+    while len(pairs) < count:
+        letters = generator.choices("bcdfghlm", k=generator.randint(3, 6))
+        pairs[" ".join(f"{x}a" for x in letters)] = " ".join(f"{x}o" for x in reversed(letters))
+    return list(pairs.items())
+
+
+def write_pairs(path, pairs):
+    path.write_text("".join(f"{source}\t{target}\n" for source, target in pairs), encoding="utf-8")
+    return path
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def lines_of(path):
+    return Path(path).read_text(encoding="utf-8").splitlines()
+
+
+def weights_of(path):
+    return torch.load(path, weights_only=True)["state_dict"]
+
+
+def assert_same_weights(first, second):
+    torch.testing.assert_close(weights_of(first), weights_of(second), rtol=0, atol=0)
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    error: str
+
+
+def call(command, *arguments):
+    """Runs a command's `main` in this process, which spares its imports."""
+    main = importlib.import_module(f"nmt.cli.{command}").main
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    out, code, error = io.TextIOWrapper(io.BytesIO(), "utf-8"), 0, ""
+    argv = mock.patch.object(sys, "argv", [command, *map(str, arguments)])
+    with argv, mock.patch.dict(os.environ), contextlib.redirect_stdout(out):
+        try:
+            main()
+        except SystemExit as ending:
+            code, error = (1, ending.code) if isinstance(ending.code, str) else (ending.code, "")
+        finally:
+            logging.getLogger("nmt").handlers, logging.getLogger("nmt").propagate = [], True
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+    out.seek(0)
+    return Result(code, out.read(), error)
+
+
+def train(folder, corpus, *overrides):
+    result = call("train", *TINY, f"data.path={corpus}", f"hydra.run.dir={folder}", *overrides)
+    assert result.code == 0, result.error
+    return result
+
+
+def start(command, *arguments, env=None, **options):
+    """Starts a command as a real process, in a process group of its own."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+    program = [sys.executable, "-c", f"from nmt.cli.{command} import main; main()", *map(str, arguments)]
+    return subprocess.Popen(program, env=os.environ | (env or {}), process_group=0, **options)
+
+
+def finish(process, stdin=None):
+    try:
+        out, error = process.communicate(stdin, timeout=400)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        raise
+    return Result(process.returncode, out, error)
+
+
+def wait_for(condition, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+    return value

@@ -1,0 +1,49 @@
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from nmt import InputError
+from nmt.sweep.leases import Pool, available_cores
+
+
+def give_up():
+    raise TimeoutError
+
+
+def test_every_gpu_gets_one_job_before_any_gets_two(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
+    pool = Pool.for_job("auto", 1, per_gpu=2, cores_per_job=1)
+    with ExitStack() as stack:
+        leases = [stack.enter_context(pool.lease(give_up)) for _ in range(4)]
+        assert [lease.environment["CUDA_VISIBLE_DEVICES"] for lease in leases] == ["5", "3", "5", "3"]
+        with pytest.raises(TimeoutError):
+            stack.enter_context(pool.lease(give_up))
+
+
+def test_a_job_takes_all_its_gpus_or_none(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2")
+    double, single = (Pool.for_job("auto", devices, 1, 1) for devices in (2, 1))
+    with double.lease(give_up) as first:
+        with pytest.raises(TimeoutError), double.lease(give_up):
+            pass
+        with single.lease(give_up) as second:
+            assert (first.label, second.label) == ("gpu 0,1", "gpu 2")
+    with pytest.raises(InputError, match="only 3 GPUs"):
+        Pool.for_job("auto", 4, 1, 1)
+
+
+def test_cores_are_not_oversubscribed_and_a_lease_lasts_as_long_as_its_job(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    pool = Pool.for_job("auto", 1, 1, cores_per_job=os.cpu_count() + 1)
+    with pool.lease(give_up) as lease:
+        job = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE, pass_fds=lease.descriptors)
+    with job:
+        assert lease.environment["OMP_NUM_THREADS"] == str(len(available_cores()))
+        with pytest.raises(TimeoutError), Pool.for_job("auto", 1, 1, 1).lease(give_up):
+            pass
+        job.kill()
+    with pool.lease(give_up) as again:
+        assert again.label == lease.label

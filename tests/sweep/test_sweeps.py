@@ -1,0 +1,91 @@
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from nmt.runs.folder import RunFolder
+from tests.support import TINY, finish, start, wait_for
+
+pytestmark = pytest.mark.skipif(not Path("/proc").is_dir(), reason="finds the jobs' processes in /proc")
+TWO_GPUS = {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"}  # no such GPUs exist, so the jobs fall back to the CPU
+
+
+def sweep(corpus, *overrides, env=TWO_GPUS):
+    settings = "trainer.accelerator=auto", f"data.path={corpus}", "hydra.sweep.dir=sweep", "test=false"
+    return start("train", "-m", *TINY, *settings, *overrides, env=env)
+
+
+def job(name):
+    return next((RunFolder(path) for path in Path("sweep").glob(f"{name}*")), None)
+
+
+def has_saved(name):
+    return job(name) and job(name).last.exists()
+
+
+def processes(marker=""):
+    """Each process that this test's sweep started, with its environment."""
+    found = {}
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            environment = dict(entry.partition("=")[::2] for entry in path.read_text(errors="replace").split("\0"))
+        except OSError:
+            continue
+        if environment.get("NMT_LEASE_DIR") == os.environ["NMT_LEASE_DIR"] and marker in environment.get("NMT_JOB", ""):
+            found[int(path.parent.name)] = environment
+    return found
+
+
+def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(corpus):
+    process = sweep(corpus, "trainer.max_epochs=9999,0.5,1,2")
+    # The endless job holds one device, so the others can only finish by taking turns on the second.
+    while not (job("trainer.max_epochs=2") and job("trainer.max_epochs=2").state() == "finished"):
+        devices = [one["CUDA_VISIBLE_DEVICES"] for one in processes("max_epochs").values()]
+        assert len(devices) == len(set(devices)) and process.poll() is None
+        wait_for(iter([False] * 20 + [True]).__next__)
+    leases = [job(f"trainer.max_epochs={n}").status()["lease"] for n in (9999, 1, 2)]
+    assert leases[0] != leases[1] == leases[2]
+    wait_for(lambda: has_saved("trainer.max_epochs=9999"))
+    (endless,) = processes("max_epochs=9999")
+    os.kill(endless, signal.SIGKILL)
+    result = finish(process)
+    assert result.code == 1 and "2 of 4 jobs" in result.out and "Traceback" not in result.out, result.out
+    assert "killed by SIGKILL" in result.out and "trainer.max_epochs must be" in result.out
+    assert "[trainer.max_epochs=2] epoch 2/2" in result.out and "Best checkpoint" in result.out
+
+    process = sweep(corpus, "trainer.max_epochs=2,9999,1")  # other job numbers, the same settings
+    epochs = len(job("trainer.max_epochs=9999").status()["history"])
+    wait_for(lambda: len(job("trainer.max_epochs=9999").status()["history"]) > epochs)
+    process.send_signal(signal.SIGTERM)
+    result = finish(process)
+    assert result.code == 143 and result.out.count("already finished") == 2 and "9999] resumed" in result.out
+    assert job("trainer.max_epochs=9999").state() == "interrupted"
+    wait_for(lambda: not processes(), 20)
+
+
+@pytest.mark.parametrize("send, code", [(os.killpg, 130), (os.kill, -9)], ids=["ctrl-c", "kill-9"])
+def test_a_stopped_sweep_leaves_no_orphan(corpus, send, code):
+    process = sweep(corpus, "seed=1,2", "trainer.max_epochs=9999", env={"CUDA_VISIBLE_DEVICES": "GPU-a"})
+    wait_for(lambda: has_saved("seed=1"))
+    send(process.pid, signal.SIGINT if code > 0 else signal.SIGKILL)
+    result = finish(process)
+    assert result.code == code and "Traceback" not in result.out, result.out
+    wait_for(lambda: not processes(), 60)
+    assert job("seed=1").state() == "interrupted" and not has_saved("seed=2")
+
+
+def test_optuna_outlives_a_failed_trial(corpus):
+    trials = "hydra.sweeper.n_trials=3", "hydra.sweeper.n_jobs=1", "trainer.max_epochs=1"
+    result = finish(sweep(corpus, "sweep=optuna", *trials, "data.batch_size=choice(0,16)"))
+    outcomes = re.findall(r"\] (failed|finished)", result.out)
+    assert len(outcomes) == 3 and set(outcomes) == {"failed", "finished"}, result.out
+    assert "best_params" in Path("sweep/optimization_results.yaml").read_text()
+
+
+def test_the_slurm_config_runs_on_submitits_local_executor(corpus):
+    settings = "cluster=slurm", "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=0", "seed=1,2"
+    result = finish(sweep(corpus, *settings, "trainer.max_epochs=1", env={}))
+    assert result.code == 0, result.out
+    assert [job(f"seed={seed}").state() for seed in (1, 2)] == ["finished"] * 2

@@ -1,0 +1,77 @@
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nmt.data.presets import DEMO
+from nmt.data.sequences import Sequences
+from nmt.text.normalize import clean
+from nmt.text.symbols import BOS, EOS, PAD, UNK
+from nmt.text.tokenizers import Tokenizers
+from nmt.text.words import WordTokenizer
+from tests.support import config_of, lines_of
+
+SENTENCES = [cell for line in lines_of(DEMO)[2:400] for cell in line.split("\t")]
+TEXT = st.lists(st.one_of(st.text(max_size=5), st.sampled_from(["<pad>", "<eos>", "<0x41>", "▁", " ", "il", "猫"])))
+WORDS = WordTokenizer([], lowercase=True)
+
+
+@cache
+def tokenizer(name):
+    config = config_of(f"tokenizer={name}", "tokenizer.vocab_size=500").tokenizer
+    trained = Tokenizers.train(SENTENCES, SENTENCES + ["<pad> <eos> <bos>"] * 9, config)
+    return Tokenizers.from_state(trained.state()).target
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "i don't think tom's well-known book costs $3.50.",
+        '"wait," he said (twice): it\'s 2:30 p.m. on may 5, 1990!',
+        "l'amico vuole un po' di caffè, e costa 3,50 euro.",
+        "the boys' room is james's, 100% of it...",
+        "¿dónde está? ¡aquí!",
+        "नमस्ते दुनिया।",
+    ],
+)
+def test_words_join_back_into_text(text):
+    assert WORDS.join(WORDS.split(text)) == text
+
+
+def test_words_are_normalised_and_keep_their_combining_marks():
+    assert WORDS.split("DON’T  ﬁx") == ["don", "'", "t", "fix"]
+    assert WORDS.split("नमस्ते दुनिया") == ["नमस्ते", "दुनिया"]
+
+
+def test_rare_words_are_unknown_and_common_ones_come_first():
+    words = WordTokenizer.train(["b a a", "c a b"], config_of().tokenizer)
+    assert words.encode("a b c") == [4, 5, UNK]
+
+
+@pytest.mark.parametrize("name", ["word", "whitespace", "subword"])
+@given(parts=TEXT)
+def test_no_text_pads_starts_or_ends_a_sentence(name, parts):
+    text = clean("".join(parts))
+    ids = tokenizer(name).encode(text)
+    assert not {PAD, BOS, EOS} & set(ids)
+    assert len(ids) == len(tokenizer(name).split(text))
+
+
+@pytest.mark.parametrize("name", ["whitespace", "subword"])
+@given(parts=TEXT)
+def test_text_is_restored_exactly(name, parts):
+    text = clean("".join(parts))
+    assert tokenizer(name).join(tokenizer(name).split(text)) == text
+
+
+@given(chance=st.floats(0.2, 0.9), seed=st.integers(0, 99))
+def test_subword_dropout_splits_pieces_and_keeps_the_text(chance, seed):
+    subwords = tokenizer("subword")
+    whole = Sequences.of(map(subwords.encode, SENTENCES[:20]))
+    split = whole.with_pieces_split(subwords.halves(), chance, np.random.default_rng(seed))
+    assert len(split.ids) > len(whole.ids)
+    for text, ids in zip(SENTENCES[:20], np.split(split.ids, split.offsets[1:-1]), strict=True):
+        assert ids[-1] == EOS
+        assert subwords.join([subwords.vocabulary[i] for i in ids[:-1]]) == text

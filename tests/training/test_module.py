@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import pytest
+import torch
+from lightning import Callback, Trainer
+
+from nmt import InputError, Translator, load_config
+from nmt.config.schema import ScheduleConfig, TeacherForcingConfig
+from nmt.training import TranslationDataModule, TranslationModule
+from nmt.training.schedules import learning_rate_factor, teacher_forcing_ratio
+from tests.support import TINY, reversal_pairs, write_pairs
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+
+
+def fit(corpus, *overrides, **trainer_arguments):
+    config = load_config(*TINY, f"data.path={corpus}", *overrides)
+    data = TranslationDataModule(config)
+    module = TranslationModule(config, data.tokenizers)
+    trainer = Trainer(**QUIET | trainer_arguments)
+    trainer.fit(module, data)
+    return trainer, module, data
+
+
+@pytest.mark.parametrize("model", ["bahdanau", "luong"])
+def test_each_architecture_learns_to_reverse_under_a_plain_trainer(trained, model):
+    settings = f"model={model}", "model.dropout=0", "model.encoder_size=24", "schedule.name=linear"
+    trainer, module, data = fit(trained.parent / "pairs.tsv", *settings, max_epochs=10, gradient_clip_val=1)
+    assert trainer.test(module, data, verbose=False)[0]["test/bleu"] > 90
+    path = trainer.checkpoint_callback.best_model_path
+    assert Translator.load(path).translate(["ba ca da fa"]) == ["fo do co bo"]
+    torch.testing.assert_close(TranslationModule.load_from_checkpoint(path).state_dict(), module.state_dict())
+
+
+def test_a_last_batch_of_one_trains_and_length_limits_spare_the_other_splits(corpus):
+    write_pairs(Path("train.tsv"), [*reversal_pairs(65), ("ba " * 9, "bo"), ("ba", "bo " * 600)])
+    files = "data.path=null", "data.train=train.tsv", "data.val=train.tsv"
+    trainer, module, _ = fit(corpus, *files, "data.batch_size=64", "data.max_source_tokens=6", max_epochs=1)
+    assert (trainer.global_step, module._progress.pairs, len(module._validation.rows)) == (2, 65, 67)
+
+
+def test_the_same_seed_gives_the_same_weights(corpus):
+    first, again, other = (fit(corpus, f"seed={seed}", max_steps=3)[1].state_dict() for seed in (0, 0, 1))
+    torch.testing.assert_close(first, again, rtol=0, atol=0)
+    assert not torch.equal(first["model.decoder.output.bias"], other["model.decoder.output.bias"])
+
+
+@pytest.mark.parametrize("monitor", ["val/bleu", "val/loss"])
+def test_early_stopping(corpus, monitor):
+    settings = "optimizer.lr=1e-30", "early_stopping.patience=2", f"early_stopping.monitor={monitor}"
+    assert fit(corpus, *settings, max_epochs=9)[0].current_epoch == 3
+
+
+class Watch(Callback):
+    def __init__(self):
+        self.rates, self.norms, self.biases = [], [], []
+
+    def on_train_batch_end(self, trainer, module, *_):
+        self.rates.append(trainer.optimizers[0].param_groups[0]["lr"])
+        self.norms.append(torch.nn.utils.get_total_norm([p.grad for p in module.parameters()]).item())
+        self.biases.append(module.model.decoder.output.bias.detach().clone())
+
+
+def test_the_schedule_clipping_and_averaging_reach_the_weights(corpus):
+    settings = "schedule.name=linear", "schedule.warmup=0.4", "schedule.decay=0.4", "optimizer.average=0.25"
+    watch = Watch()
+    _, module, _ = fit(corpus, *settings, max_steps=5, gradient_clip_val=0.01, callbacks=[watch])
+    assert watch.rates == pytest.approx([0.01, 0.02, 0.02, 0.02, 0.01])
+    assert watch.norms == pytest.approx([0.01] * 5, rel=1e-3)
+    average = watch.biases[0]
+    for decay, bias in zip([2 / 11, 0.25, 0.25, 0.25], watch.biases[1:], strict=True):
+        average = decay * average + (1 - decay) * bias
+    torch.testing.assert_close(module.model.decoder.output.bias, average)
+
+
+def test_plateaus_cut_the_rate_and_teacher_forcing_decays():
+    plateau, bleus = ScheduleConfig("plateau", 0, 0, 0.5, patience=2), [1, 3, 2, 3, 4, 1, 1]
+    assert [learning_rate_factor(plateau, 0, 9, bleus[:n]) for n in (3, 4, 6, 7)] == [1, 0.5, 0.5, 0.25]
+    assert [teacher_forcing_ratio(TeacherForcingConfig(1, 0.5), step, 3) for step in range(3)] == [1, 0.75, 0.5]
+
+
+@pytest.mark.parametrize("header", ["", "2 16\n"], ids=["glove", "word2vec"])
+def test_embeddings_start_from_word_vectors(corpus, header):
+    Path("vectors.txt").write_text(header + "".join(f"{word} {f'{n} ' * 16}\n" for n, word in enumerate(["x", "Ba"])))
+    _, module, _ = fit(corpus, "model.source_vectors=vectors.txt", "optimizer.lr=1e-30", max_steps=1)
+    assert module.model.encoder.embedding.table.weight[module.tokenizers.source.encode("ba")].tolist() == [[1] * 16]
+    with pytest.raises(InputError, match="16 numbers, but model.embedding_size is 8"):
+        fit(corpus, "model.source_vectors=vectors.txt", "model.embedding_size=8", max_steps=1)

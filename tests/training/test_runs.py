@@ -1,0 +1,159 @@
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from nmt import Translator
+from nmt.runs.folder import RunFolder
+from nmt.training import TranslationModule
+from tests import support
+from tests.support import TINY, assert_same_weights, call, finish, read_json, start, train, wait_for, weights_of
+
+BEST, LAST = "checkpoints/best.ckpt", "checkpoints/last.ckpt"
+# Everything that has state to restore.
+STATEFUL = [
+    *("tokenizer=subword", "tokenizer.dropout=0.1", "optimizer.average=0.9", "trainer.accumulate_grad_batches=2"),
+    *("schedule.name=plateau", "schedule.patience=1", "trainer.log_every_n_steps=1", "data.batch_size=15"),
+]
+
+
+def events(folder):
+    return EventAccumulator(str(folder), {"scalars": 0, "images": 0, "tensors": 0}).Reload()
+
+
+def curve(folder, tag):
+    return [(event.step, event.value) for event in events(folder).Scalars(tag)]
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory, corpus):
+    folder = tmp_path_factory.mktemp("uninterrupted")
+    train(folder, corpus, *STATEFUL, "trainer.max_epochs=3")
+    return folder
+
+
+def assert_ends_like(folder, expected):
+    assert_same_weights(Path(folder, LAST), expected / LAST)
+    assert_same_weights(Path(folder, BEST), expected / BEST)
+    assert curve(folder, "train/loss") == curve(expected, "train/loss")
+    assert curve(folder, "val/bleu") == curve(expected, "val/bleu")
+
+
+def test_a_run_leaves_its_folder_and_its_curves(trained):
+    for name in (BEST, LAST, "train.log", "config.yaml", "versions.json", "validation/hypotheses.txt"):
+        assert (trained / name).stat().st_size
+    metrics, logged = read_json(trained / "metrics.json"), events(trained).Tags()
+    assert [metrics[f"data/{name}_pairs"] for name in ("train", "val", "test")] == [480, 60, 60]
+    assert {tag for tag, value in metrics.items() if not isinstance(value, str)} <= set(logged["scalars"])
+    assert {"train/lr", "train/teacher_forcing_ratio", "train/grad_norm"} <= set(logged["scalars"])
+    assert len(events(trained).Images("val/attention")) == 4 and "val/samples/text_summary" in logged["tensors"]
+    bleus = [value for _, value in curve(trained, "val/bleu")]
+    assert metrics["val/bleu"] == pytest.approx(max(bleus)) and metrics["best_epoch"] == bleus.index(max(bleus)) + 1
+
+
+@pytest.mark.parametrize("stop, more", [("max_epochs=1", "max_epochs=3"), ("max_steps=8", "max_steps=-1")])
+def test_a_moved_run_resumes_bit_for_bit(corpus, uninterrupted, stop, more):
+    train("run", corpus, *STATEFUL, "trainer.max_epochs=3", f"trainer.{stop}")
+    shutil.move("run", "moved")
+    assert call("train", "resume=moved", f"trainer.{more}").code == 0
+    assert_ends_like("moved", uninterrupted)
+    assert not Path("runs").exists() or not list(Path("runs").iterdir())
+
+
+@pytest.mark.parametrize("sent, code", [(signal.SIGTERM, 143), (signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_signalled_run_resumes_bit_for_bit(corpus, uninterrupted, sent, code):
+    settings = *STATEFUL, "trainer.max_epochs=3", "save_every_minutes=1e-9"
+    process = start("train", *TINY, f"data.path={corpus}", "hydra.run.dir=run", *settings)
+    wait_for(Path("run", LAST).exists)
+    process.send_signal(sent)
+    result = finish(process)
+    assert result.code == code and "Traceback" not in result.out and "Warning" not in result.out
+    assert ("resume=run" in result.out) == (sent != signal.SIGKILL)
+    assert RunFolder(Path("run")).state() == "interrupted"
+    assert call("train", "resume=run").code == 0
+    assert_ends_like("run", uninterrupted)
+
+
+def test_resuming_refuses_a_changed_corpus_or_setting_and_follows_a_moved_corpus(corpus):
+    shutil.copy(corpus, "pairs.tsv")
+    train("run", "pairs.tsv", "trainer.max_epochs=1")
+    Path("pairs.tsv").write_text(corpus.read_text().replace("ba", "za", 1))
+    assert "corpus has changed" in call("train", "resume=run", "trainer.max_epochs=2").error
+    assert "optimizer.lr cannot change" in call("train", "resume=run", "optimizer.lr=1").error
+    assert RunFolder(Path("run")).state() == "finished"
+    assert call("train", "resume=run", f"data.path={corpus}").code == 0
+
+
+def test_a_worse_model_never_replaces_the_best(trained, monkeypatch):
+    shutil.copytree(trained, "run")
+    step = TranslationModule.training_step
+    monkeypatch.setattr(TranslationModule, "training_step", lambda self, batch, index: -step(self, batch, index))
+    assert call("train", "resume=run", "trainer.max_epochs=5").code == 0
+    assert Path("run", BEST).read_bytes() == (trained / BEST).read_bytes()
+    assert read_json("run/metrics.json")["val/bleu"] == read_json(trained / "metrics.json")["val/bleu"]
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_its_checkpoints(trained, monkeypatch):
+    shutil.copytree(trained, "run")
+    step = TranslationModule.training_step
+    monkeypatch.setattr(TranslationModule, "training_step", lambda self, batch, index: step(self, batch, index) / 0)
+    assert "non-finite" in call("train", "resume=run", "trainer.max_epochs=5", "save_every_minutes=1e-9").error
+    assert_same_weights(Path("run", LAST), trained / LAST)
+    assert RunFolder(Path("run")).state() == "failed"
+
+
+def test_a_new_run_never_overwrites_an_old_one_or_joins_a_live_one(trained):
+    shutil.copytree(trained, "run")
+    assert "already holds a run" in call("train", "hydra.run.dir=run").error
+    assert all(Path("run", name).read_bytes() == (trained / name).read_bytes() for name in ("config.yaml", "train.log"))
+    with RunFolder(Path("run")).claim(resuming=True):
+        assert "Another run" in call("train", "resume=run").error
+
+
+def test_a_full_disk_is_reported_and_damages_nothing(trained):
+    shutil.copytree(trained, "run")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, ((trained / LAST).stat().st_size - 1000, limits[1]))
+    try:
+        result = call("train", "resume=run", "trainer.max_epochs=5")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Cannot write" in result.error and "last.ckpt" in result.error
+    assert_same_weights(Path("run", LAST), trained / LAST)
+    assert sorted(os.listdir("run/checkpoints")) == ["best.ckpt", "last.ckpt"]
+
+
+def test_a_folder_that_cannot_be_written_is_reported(corpus):
+    Path("run").mkdir()
+    Path("run/checkpoints").touch()  # permissions would not stop root
+    assert "Cannot write" in call("train", *TINY, f"data.path={corpus}", "hydra.run.dir=run").error
+
+
+def test_a_kill_in_the_middle_of_a_save_leaves_the_old_file():
+    Path("file").write_bytes(b"old")
+    script = """import os, pathlib, nmt.storage
+with nmt.storage.replacing(pathlib.Path("file")) as file:
+    file.write(b"half"), file.flush(), os.kill(os.getpid(), 9)"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -9
+    assert Path("file").read_bytes() == b"old"
+
+
+@pytest.mark.parametrize("stop", ["trainer.max_steps=2", "+trainer.fast_dev_run=true"])
+def test_the_shortest_runs_leave_a_usable_best_checkpoint(corpus, stop):
+    train("run", corpus, stop)
+    assert Translator.load("run").translate(["ba ca"])[0]
+
+
+def test_fine_tuning_starts_from_the_weights_and_tokenizers(trained):
+    support.write_pairs(Path("new.tsv"), [(f"{a} zork", b) for a, b in support.reversal_pairs(50, seed=9)])
+    train("run", "new.tsv", f"init_from={trained}", "model=luong", "optimizer.lr=1e-30", "trainer.max_epochs=1")
+    torch.testing.assert_close(weights_of(Path("run", BEST)), weights_of(trained / BEST))
+    assert read_json("run/metrics.json")["data/source_vocab"] == 12
+    assert call("train", "resume=run", "trainer.max_epochs=2").code == 0
