@@ -2,6 +2,8 @@
 
 import re
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
@@ -19,7 +21,6 @@ from nmt.config.schema import Config
 from nmt.errors import InputError
 
 CONF_DIR = str(files("nmt.conf"))
-HYDRA_ERRORS = (HydraException, OmegaConfBaseException)
 _PATH_KEYS = {
     *("data.path", "data.train", "data.val", "data.test", "data.export", "model.source_vectors"),
     *("model.target_vectors", "resume", "init_from", "checkpoint", "baseline", "hydra.run.dir", "hydra.sweep.dir"),
@@ -37,10 +38,8 @@ def load_config(*overrides: str) -> Config:
 
 
 def load_values(overrides: list[str]) -> dict[str, Any]:
-    try:
+    with explained("train"):
         return _compose("train", overrides)
-    except HYDRA_ERRORS as error:
-        raise explain(error, "train") from error
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
@@ -75,8 +74,16 @@ def forgiving(override: str) -> str:
     return override
 
 
-def explain(error: Exception, config_name: str) -> InputError:
-    """Hydra's complaint as one line."""
+@contextmanager
+def explained(config_name: str) -> Iterator[None]:
+    """Turns Hydra's complaints into one line."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _explain(error, config_name) from error
+
+
+def _explain(error: Exception, config_name: str) -> InputError:
     message = str(error).strip() or str(error.__cause__)
     if found := re.match(r"Could not override '(.+?)'", message):
         return unknown_key(found[1], flatten(_compose(config_name, [])))

@@ -18,7 +18,7 @@ _POSITIONS_PER_PAIR = 64 * 64
 _POSITIONS_PER_TOKEN = 128
 
 
-@dataclass(frozen=True)
+@dataclass  # not frozen, since Lightning rebuilds batches field by field
 class Batch:
     source: Tensor  # [B, S]
     source_lengths: Tensor  # [B]; stays on the host, where packing wants it

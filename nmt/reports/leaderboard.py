@@ -12,6 +12,7 @@ from nmt.errors import InputError
 from nmt.metrics.overlap import overlap_metrics
 from nmt.metrics.significance import SIGNIFICANCE_LEVEL, paired_p_value, resampled_scores
 from nmt.runs.folder import RunFolder
+from nmt.runs.job import override_key
 
 # Where a config group's choice shows among the settings.
 _GROUP_KEYS = {"model": "model.architecture", "tokenizer": "tokenizer.name", "data": "data.preset"}
@@ -107,7 +108,7 @@ def _entry(folder: RunFolder) -> Entry:
 
 
 def _key(override: str) -> str:
-    key = override.partition("=")[0].lstrip("+")
+    key = override_key(override)
     return _GROUP_KEYS.get(key, key)
 
 

@@ -15,7 +15,7 @@ def evaluate(*overrides):
 
 
 def sacrebleu_command(*references):
-    options = "-i out/hypotheses.txt -m bleu chrf -lc --chrf-lowercase -b -w 4".split()
+    options = ["-i", "out/hypotheses.txt", "-m", "bleu", "chrf", "-lc", "--chrf-lowercase", "-b", "-w", "4"]
     output = subprocess.check_output([sys.executable, "-m", "sacrebleu", *references, *options], text=True)
     return [float(score.strip(",")) for score in output.split() if score[0].isdigit()]
 

@@ -57,9 +57,9 @@ def test_the_defaults_are_the_additive_tutorials():
         ("resume=nowhere", "nowhere"),
     ],
 )
-def test_a_mistake_gets_one_line_that_names_it(override, named):
+def test_a_mistake_gets_one_line_that_names_it(override, named, capsys):
     code, _, error = call("train", override)
-    assert code == 1 and named in error and "\n" not in error
+    assert code == 1 and named in error and "\n" not in error and not capsys.readouterr().err
     assert not list(Path().rglob("*.ckpt"))
 
 

@@ -60,7 +60,9 @@ def test_multi30k_is_checked_against_its_checksums(server, monkeypatch):
     assert (test.sources, test.targets) == (["raw/test_2016_flickr.en.gz"], ["raw/test_2016_flickr.de.gz"])
 
 
-@pytest.mark.parametrize("kind, cause", [("missing", "404"), ("page", "web page"), ("cut", "broken"), ("slow", "timed")])
+@pytest.mark.parametrize(
+    "kind, cause", [("missing", "404"), ("page", "web page"), ("cut", "broken"), ("slow", "timed")]
+)
 def test_a_failed_download_leaves_nothing_and_says_where_to_put_the_file(server, monkeypatch, kind, cause):
     monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.1 if kind == "slow" else 30)
     url, path = f"{server.url}/{kind}/a.zip", download.cache_folder() / "a.zip"

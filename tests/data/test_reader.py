@@ -103,7 +103,7 @@ def test_every_form_gives_the_same_pairs(name, languages):
     assert read(FORMS[name], name, **languages) == (PAIRS, [])
 
 
-CELL = st.text(st.sampled_from('abcè猫 ,;"\'|\u2028\x85'), max_size=12).map(lambda text: f"x{text}y")
+CELL = st.text(st.sampled_from("abcè猫 ,;\"'|\u2028\x85"), max_size=12).map(lambda text: f"x{text}y")
 
 
 @given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=8), st.sampled_from(",;\t"), st.sampled_from([0, 1]))

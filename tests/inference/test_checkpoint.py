@@ -19,7 +19,7 @@ def test_format_1_still_translates_as_it_did(name):
 
 def test_a_format_1_run_still_resumes_and_ranks():
     shutil.copytree(FORMAT_1 / "run", "run")
-    assert call("train", "resume=run", "trainer.max_epochs=2").code == 0
+    assert call("train", "resume=run", "trainer.max_epochs=2", f"data.path={FORMAT_1 / 'pairs.tsv'}").code == 0
     assert [entry["epoch"] for entry in read_json("run/status.json")["history"]] == [1, 2]
     assert "finished" in call("compare", "run").out
 
@@ -27,7 +27,7 @@ def test_a_format_1_run_still_resumes_and_ranks():
 def test_a_checkpoint_stands_alone_and_holds_plain_data(trained):
     shutil.copy(trained / "checkpoints/best.ckpt", "moved.ckpt")
     contents = torch.load("moved.ckpt", weights_only=True)
-    assert "optimizer_states" not in contents and "_target_" not in repr(contents)
+    assert "optimizer_states" not in contents and "'_target_'" not in repr(contents)
     assert Translator.load("moved.ckpt").translate(["ba ca da"]) == Translator.load(trained).translate(["ba ca da"])
 
 

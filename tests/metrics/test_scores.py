@@ -53,7 +53,9 @@ def test_intervals_and_p_values_are_sacrebleus():
     systems = [("baseline", other), ("system", OUTPUTS)]
     _, results = PairedTest(systems, {"BLEU": BLEU(lowercase=True)}, [REFERENCES], test_type="bs", n_samples=1000)()
     baseline, system = results["BLEU"]
-    ours, theirs = (resampled_scores(METRICS["bleu"], METRICS["bleu"].counts(x, [REFERENCES])) for x in (OUTPUTS, other))
+    ours, theirs = (
+        resampled_scores(METRICS["bleu"], METRICS["bleu"].counts(x, [REFERENCES])) for x in (OUTPUTS, other)
+    )
     assert half_interval(ours) == pytest.approx(system.ci)
     assert paired_p_value(ours, theirs, system.score - baseline.score) == pytest.approx(system.p_value)
     assert paired_p_value(ours, ours, 0) == 1

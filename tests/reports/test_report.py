@@ -69,7 +69,7 @@ def test_searching_sorting_paging_and_marks(page):
     page.click("#next")
     assert page.inner_text("#count") == "51–100 of 120"
     page.select_option("#order", "worst")
-    scores = [float(re.match(r"[\d.]+", text)[0]) for text in column(page, 5)]
+    scores = [float(re.match(r"\d+\.\d", text)[0]) for text in column(page, 5)]
     assert scores == sorted(scores)
     page.fill("#search", "天气")
     assert page.locator("#rows del").all_text_contents() == list("今天天气很好")

@@ -56,7 +56,9 @@ def test_a_run_learns_and_resumes(trained, precision, graphs):
     train("run", trained.parent / "pairs.tsv", *settings)
     assert call("train", "resume=run", "trainer.max_epochs=8").code == 0
     assert read_json("run/metrics.json")["test/bleu"] > 70
-    assert Translator.load("run", device="cpu").translate(["ba ca da"]) == Translator.load("run").translate(["ba ca da"])
+    assert Translator.load("run", device="cpu").translate(["ba ca da"]) == Translator.load("run").translate(
+        ["ba ca da"]
+    )
 
 
 def test_the_learning_rate_schedule_takes_effect(corpus):

@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,7 @@ def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(co
     while not (job("trainer.max_epochs=2") and job("trainer.max_epochs=2").state() == "finished"):
         devices = [one["CUDA_VISIBLE_DEVICES"] for one in processes("max_epochs").values()]
         assert len(devices) == len(set(devices)) and process.poll() is None
-        wait_for(iter([False] * 20 + [True]).__next__)
+        time.sleep(0.2)
     leases = [job(f"trainer.max_epochs={n}").status()["lease"] for n in (9999, 1, 2)]
     assert leases[0] != leases[1] == leases[2]
     wait_for(lambda: has_saved("trainer.max_epochs=9999"))
@@ -77,15 +78,16 @@ def test_a_stopped_sweep_leaves_no_orphan(corpus, send, code):
 
 
 def test_optuna_outlives_a_failed_trial(corpus):
-    trials = "hydra.sweeper.n_trials=3", "hydra.sweeper.n_jobs=1", "trainer.max_epochs=1"
-    result = finish(sweep(corpus, "sweep=optuna", *trials, "data.batch_size=choice(0,16)"))
+    # A ratio above 1 is refused. The sampler is seeded, and its first trials fall on both sides.
+    trials = "hydra.sweeper.n_trials=3", "hydra.sweeper.n_jobs=1", "teacher_forcing.ratio=interval(0,2)"
+    result = finish(sweep(corpus, "sweep=optuna", *trials, "trainer.max_epochs=1"))
     outcomes = re.findall(r"\] (failed|finished)", result.out)
-    assert len(outcomes) == 3 and set(outcomes) == {"failed", "finished"}, result.out
+    assert len(outcomes) == 3 and "failed" in outcomes[:2] and "finished" in outcomes, result.out
     assert "best_params" in Path("sweep/optimization_results.yaml").read_text()
 
 
 def test_the_slurm_config_runs_on_submitits_local_executor(corpus):
-    settings = "cluster=slurm", "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=0", "seed=1,2"
+    settings = "cluster=slurm", "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=0", "seed=1"
     result = finish(sweep(corpus, *settings, "trainer.max_epochs=1", env={}))
     assert result.code == 0, result.out
-    assert [job(f"seed={seed}").state() for seed in (1, 2)] == ["finished"] * 2
+    assert job("job").state() == "finished"

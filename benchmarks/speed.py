@@ -1,0 +1,218 @@
+"""How fast this machine trains and translates, beside whichever other systems are named. See docs/speed.md."""
+
+import argparse
+import resource
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import others
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from nmt import Translator, load_config
+from nmt.speed import hardware
+from nmt.speed.products import linear
+from nmt.training import TranslationDataModule, TranslationModule
+from nmt.training.trainer import silence_lightning
+
+DEVICE = hardware.device_type_of("auto")
+PEER_SIZE = ["model=luong", "model.decoder_size=512", "model.attention=additive", "model.attention_size=512"]
+BEAM_SENTENCES = 1500
+
+
+def now() -> float:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def seconds(action: Callable[[], Any], repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        began = now()
+        action()
+        times.append(now() - began)
+    return statistics.median(times)
+
+
+def say(name: str, text: str) -> None:
+    print(f"{name:<52}{text}", flush=True)
+
+
+class Stopwatch(Callback):
+    """Times Lightning's own loop after a warm-up. Batches come in random order, so they are a fair sample."""
+
+    def __init__(self, warm_up: int) -> None:
+        self.warm_up, self.pairs, self.tokens, self.source_tokens = warm_up, 0, 0, 0
+
+    def on_train_start(self, *_: Any) -> None:
+        self.started = now()
+
+    def on_train_batch_end(self, trainer: Trainer, _: Any, outputs: Any, batch: Any, index: int) -> None:
+        if trainer.global_step == self.warm_up:
+            self.warm = now()
+        elif trainer.global_step > self.warm_up:
+            self.pairs, self.tokens = self.pairs + batch.pairs, self.tokens + batch.tokens
+            self.source_tokens += int(batch.source_lengths.sum())
+        if trainer.global_step == trainer.max_steps:
+            self.seconds = now() - self.warm
+
+
+def ceiling(precision: str) -> float:
+    """FLOP/s of one large product, at its best."""
+    size = 8192 if DEVICE == "cuda" else 2048
+    x = torch.randn(size, size, device=DEVICE, dtype=torch.bfloat16 if "bf16" in precision else torch.float32)
+    return 2 * size**3 / min(seconds(action) for action in (lambda: x @ x, lambda: linear(x, x)) for _ in range(4))
+
+
+def needed_flops(module: TranslationModule, watch: Stopwatch) -> float:
+    """Six for each weight and token: a multiplication and an addition, once forward and twice backward."""
+
+    def weights(*parts: torch.nn.Module) -> int:
+        return sum(p.numel() for part in parts for name, p in part.named_parameters() if "weight" in name)
+
+    encoder, decoder = module.model.encoder, module.model.decoder
+    keys = weights(decoder.attention.W) if hasattr(decoder.attention, "W") else 0
+    stepped = weights(*(part for part in decoder.children() if part not in (decoder.embedding, decoder.bridges))) - keys
+    return 6 * (
+        (weights(encoder.rnn) + keys) * watch.source_tokens
+        + stepped * watch.tokens
+        + weights(decoder.bridges) * watch.pairs
+    )
+
+
+def trainer_for(precision: str, **arguments: Any) -> Trainer:
+    quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
+    return Trainer(accelerator=DEVICE, devices=1, precision=precision, **quiet, **arguments)
+
+
+def time_training(name: str, overrides: list[str], steps: int, save: Path, compiled: bool = False) -> float:
+    config = load_config(*overrides)
+    data = TranslationDataModule(config)
+    module = TranslationModule(config, data.tokenizers)
+    if compiled:
+        module.model.decoder.step = torch.compile(module.model.decoder.step, dynamic=True)
+    precision = hardware.resolve_precision(config.trainer["precision"], DEVICE)
+    watch = Stopwatch(warm_up=steps if DEVICE == "cuda" else 10)  # on a GPU, long enough to record most graphs
+    settings = {"max_steps": steps + watch.warm_up, "limit_val_batches": 0, "gradient_clip_val": 1.0}
+    trainer = trainer_for(precision, callbacks=[watch], logger=TensorBoardLogger(save.parent), **settings)
+    trainer.fit(module, data)
+    trainer.save_checkpoint(save, weights_only=True)
+    rate, peak = watch.pairs / watch.seconds, ceiling(precision)
+    say(
+        f"train: {name}",
+        f"{rate:,.0f} pairs/s, {watch.tokens / watch.seconds:,.0f} tokens/s, {precision}, "
+        f"{needed_flops(module, watch) / watch.seconds / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s, "
+        f"{sum(p.numel() for p in module.parameters()) / 1e6:.1f} M parameters, "
+        f"warm-up {watch.warm - watch.started:.0f} s",
+    )
+    return rate
+
+
+def time_decoding(checkpoint: Path, data: TranslationDataModule, training_rate: float, tutorial: Path | None) -> None:
+    translator, sentences = Translator.load(checkpoint), data._splits.test.sources
+    translator.translate(sentences[:64])
+    greedy = len(sentences) / seconds(lambda: translator.translate(sentences, beam_size=1))
+    say("greedy, test split", f"{greedy:,.0f} sentences/s")
+    if tutorial:
+        rate = others.tutorial_decoding(tutorial, translator, sentences)
+        say("greedy: tutorial, same weights", f"{rate:,.0f} sentences/s, fp32; we are {greedy / rate:.2f} times that")
+    some = sentences[:BEAM_SENTENCES]
+    say("beam 5", f"{len(some) / seconds(lambda: translator.translate(some, beam_size=5)):,.0f} sentences/s")
+    single = iter(sentences)
+    say(
+        "one sentence, greedy",
+        f"{1000 * seconds(lambda: translator.translate([next(single)], beam_size=1), 21):.0f} ms",
+    )
+
+    module = TranslationModule.load_from_checkpoint(checkpoint)
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = trainer_for(translator._engine.precision, logger=TensorBoardLogger(folder))
+        validation = seconds(lambda: trainer.validate(module, data, verbose=False))
+    epoch = len(data._splits.train) / training_rate + validation
+    say("validation", f"{validation:.1f} s, {validation / epoch:.1%} of an epoch")
+
+    bare = first_output([sys.executable, "-c", "import torch; print(flush=True)"])
+    ours = first_output([str(Path(sys.executable).with_name("nmt-translate")), str(checkpoint), sentences[0]])
+    say("nmt-translate, to first output", f"{ours:.2f} s; import torch alone {bare:.2f} s")
+
+
+def first_output(command: list[str]) -> float:
+    times = []
+    for _ in range(3):
+        began = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def compare_with_peers(arguments: argparse.Namespace, data: TranslationDataModule, folder: Path) -> None:
+    """Both beam searches use models trained for the same few steps, so the output lengths are printed too."""
+    settings, saved = [*arguments.data, *PEER_SIZE, "teacher_forcing.ratio=1"], folder / "peer-size.ckpt"
+    ours = time_training("luong at the peers' size, teacher forcing 1", settings, arguments.peer_steps, saved)
+    others.write_tokenized(data, folder, BEAM_SENTENCES)
+    if arguments.joeynmt:
+        rate = others.joeynmt_training(arguments.joeynmt, folder, arguments.steps)
+        say("train: JoeyNMT", f"{rate:,.0f} pairs/s, fp32; we are {ours / rate:.2f} times that")
+    if arguments.opennmt:
+        rate = others.opennmt_training(arguments.opennmt, folder, arguments.peer_steps)
+        say("train: OpenNMT-py", f"{rate:,.0f} pairs/s, fp32; we are {ours / rate:.2f} times that")
+        translator, sentences, found = Translator.load(saved, beam_size=5), data._splits.test.sources, []
+        ours = BEAM_SENTENCES / seconds(lambda: found.extend(translator.translate_n_best(sentences[:BEAM_SENTENCES])))
+        length = statistics.mean(len(best.tokens) - 1 for (best,) in found)
+        say("beam 5: luong at the peers' size", f"{ours:,.0f} sentences/s, {length:.1f} tokens each")
+        rate, length = others.opennmt_decoding(arguments.opennmt, folder)
+        say(
+            "beam 5: OpenNMT-py",
+            f"{rate:,.0f} sentences/s, {length:.1f} tokens each; we are {ours / rate:.2f} times that",
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("overrides", nargs="*", help="as for train.py")
+    parser.add_argument("--steps", type=int, default=300 if DEVICE == "cuda" else 40)
+    parser.add_argument("--checkpoint", type=Path, help="a run on this corpus, to decode with (default: a raw model)")
+    parser.add_argument("--also", action="append", default=[], metavar="OVERRIDES", help="time training with these too")
+    parser.add_argument("--compile", action="store_true", help="time training with torch.compile too")
+    parser.add_argument("--tutorial", type=Path, metavar="SCRIPT", help="runs the additive tutorial's own code")
+    parser.add_argument("--opennmt", metavar="PYTHON", help="an interpreter that has OpenNMT-py")
+    parser.add_argument("--joeynmt", metavar="PYTHON", help="an interpreter that has JoeyNMT")
+    parser.add_argument("--peer-steps", type=int, default=150)
+    arguments = parser.parse_intermixed_args()
+    arguments.data = [f"data.path={arguments.corpus}", *arguments.overrides]
+    silence_lightning()
+    hardware.keep_freed_memory()
+    say("machine", f"{hardware.describe(torch.device(DEVICE))}, torch {torch.__version__}")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        saved, spare = folder / "model.ckpt", folder / "other.ckpt"
+        rate = time_training("as given", arguments.data, arguments.steps, saved)
+        memory = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB"
+        say("peak memory", memory + (f", GPU {torch.cuda.max_memory_reserved() / 2**30:.1f} GiB" * (DEVICE == "cuda")))
+        if arguments.tutorial:
+            theirs = others.tutorial_training(arguments.tutorial, arguments.corpus, arguments.steps // 2)
+            say("train: tutorial", f"{theirs:,.0f} pairs/s, fp32; we are {rate / theirs:.2f} times that")
+        for more in arguments.also:
+            time_training(more, [*arguments.data, *shlex.split(more)], arguments.steps, spare)
+        data = TranslationDataModule(load_config(*arguments.data))
+        time_decoding(arguments.checkpoint or saved, data, rate, arguments.tutorial)
+        if arguments.opennmt or arguments.joeynmt:
+            compare_with_peers(arguments, data, folder)
+        if arguments.compile:
+            plain = [*arguments.data, "speed.fast_path=false", "speed.cuda_graphs=false"]
+            time_training("torch.compile on the decoder step", plain, arguments.steps, spare, compiled=True)
+
+
+if __name__ == "__main__":
+    main()
