@@ -12,7 +12,8 @@ from nmt.errors import InputError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    partial = path.with_name(f".{path.name}.partial")  # a sibling: renames are atomic within one file system only
+    # A sibling, since renames are atomic within one file system only.
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -1,5 +1,6 @@
 """Composing the settings from conf/ and overrides."""
 
+import os
 import re
 import secrets
 from collections.abc import Iterator
@@ -62,6 +63,9 @@ def forgiving(override: str) -> str:
         return f"{key}={_quoted(value)}"
     if key not in _PATH_KEYS or value in ("", "null"):
         return override
+    if key.startswith("hydra.") and value.startswith("~"):  # Hydra makes this folder before we could expand it
+        value = os.path.expanduser(value)
+        override = f"{key}={value}"
     if _exists(value) or value.isdigit():
         return f"{key}={_quoted(value)}"
     try:
@@ -113,12 +117,12 @@ def _quoted(text: str) -> str:
 
 
 def _exists(path: str) -> bool:
-    return len(path) < 255 and Path(path).expanduser().exists()
+    return os.path.exists(os.path.expanduser(path))
 
 
 def _absolute(location: Any) -> Any:
     if isinstance(location, list):
         return [_absolute(item) for item in location]
     if isinstance(location, str) and location and "://" not in location:
-        return str(Path(location).expanduser().absolute())
+        return str(Path(os.path.expanduser(location)).absolute())
     return location

@@ -70,7 +70,7 @@ def _open(path: Path) -> Iterator[Any]:
             yield file
     elif _TAR.search(archive.name):
         with tarfile.open(archive) as tar:
-            sizes = {}
+            sizes: dict[str, int] = {}
             for member in tar:
                 _check_size(path, member.size)
                 sizes |= {member.name: member.size} if member.isfile() else {}

@@ -11,7 +11,7 @@ fi fin finnish suomi; fr fra fre french français francese francés französisch
 gu guj gujarati; he heb hebrew עברית; hi hin hindi हिन्दी हिंदी; hr hrv croatian hrvatski; hu hun hungarian magyar
 hy hye armenian; id ind indonesian; is isl icelandic íslenska; it ita italian italiano italien italienisch
 ja jpn japanese 日本語; jv jav javanese; ka kat georgian; kk kaz kazakh; km khm khmer; kn kan kannada
-ko kor korean 한국어; la lat latin; lt lit lithuanian; lv lvs latvian; mk mkd macedonian; ml mal malayalam
+ko kor korean 한국어; la lat latin; lo lao; lt lit lithuanian; lv lvs latvian; mk mkd macedonian; ml mal malayalam
 mn mon mongolian; mr mar marathi; ms zsm malay; my mya burmese; nb nob bokmål; ne npi nepali
 nl nld dutch nederlands; nn nno nynorsk; no nob norwegian norsk; oc oci occitan; pa pan punjabi; pl pol polish polski
 pt por portuguese português; ro ron romanian română; ru rus russian русский; sk slk slovak; sl slv slovenian

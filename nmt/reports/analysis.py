@@ -97,10 +97,10 @@ def attention_samples(
     rows = np.flatnonzero(lengths <= _LONGEST_MAPPED)
     if not len(rows):
         rows = np.array([lengths.argmin()])
-    rows = sorted(rows[lengths[rows] >= np.median(lengths[rows])], key=lambda row: -chrf[row])
+    ranked = sorted(rows[lengths[rows] >= np.median(lengths[rows])], key=lambda row: -chrf[row])
     samples = []
-    for place in np.unique(np.linspace(0, 0.95 * len(rows), _MAPS).astype(int)):
-        row = int(rows[place])
+    for place in np.unique(np.linspace(0, 0.95 * len(ranked), _MAPS).astype(int)):
+        row = int(ranked[place])
         (batch,) = text_batches(engine.tokenizers, [system.corpus.sources[row]], None, 1, engine.device.type)
         samples.append((row, engine.translate(batch, search, attention=True)[0][0]))
     return [(row, translation) for row, translation in samples if translation.alignment]

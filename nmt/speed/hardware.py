@@ -2,7 +2,8 @@
 
 import ctypes
 import platform
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -32,6 +33,18 @@ def resolve_precision(precision: str | int, device_type: str) -> str:
 
 def autocast(precision: str, device_type: str) -> AbstractContextManager[Any]:
     return torch.autocast(device_type, _MIXED[precision]) if precision in _MIXED else nullcontext()
+
+
+@contextmanager
+def weights_cast_once() -> Iterator[None]:
+    """For one pass. Lightning turns autocast's cache off, and a decoder would cast its weights again at every step."""
+    was_enabled = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(True)
+    try:
+        yield
+    finally:
+        torch.clear_autocast_cache()
+        torch.set_autocast_cache_enabled(was_enabled)
 
 
 def describe(device: torch.device) -> str:

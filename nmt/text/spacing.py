@@ -15,15 +15,19 @@ _SURPLUS_SPACES = regex.compile(
             r"(?<=\d ,) (?=\d{1,3}\b)",  # 1,000 and 3,50, but not "may 5, 1990"
             r"(?<=\b\p{L} \.) (?=\p{L} \.)",  # p.m.
             r"(?<=\w) (?=[-/] \w)|(?<=\w [-/]) (?=\w)",  # well-known
-            r"(?<=\w) (?=')",
+            r"(?<=\w) (?='(?: |$))",
             r"(?<=\w ') (?=(?:s|t|d|m|re|ve|ll)\b)",  # don't, james's
             r"(?<=\w ')(?<!\ws '|\bpo ') (?=\w)",  # l'amico, but "the boys' room" and "un po' di"
             r" (?=[。、」』])|(?<=[。、「『]) ",
         ]
     )
 )
+# Two marks that cannot be apostrophes: no English ending follows, and no word that elision cuts short comes before.
+_LONE = r"(?<!\b(?:[cdjlmnst]|qu|un|po|dov|com|anch|senz|quest|\w*[a-u]ll) )'(?! (?:s|t|d|m|re|ve|ll|clock)\b)"
+_SINGLE_QUOTATION = regex.compile(rf"(^|(?<!s) ){_LONE} ([^']+?) {_LONE}")
 _QUOTATION = regex.compile(r'(["“„«]) (.*?) ?(["”“»]|$)')
 
 
 def join_words(tokens: Sequence[str]) -> str:
-    return _QUOTATION.sub(r"\1\2\3", _SURPLUS_SPACES.sub("", " ".join(tokens)))
+    text = _SURPLUS_SPACES.sub("", _SINGLE_QUOTATION.sub(r"\1'\2'", " ".join(tokens)))
+    return _QUOTATION.sub(r"\1\2\3", text)

@@ -50,8 +50,12 @@ class SubwordTokenizer:
                 remove_extra_whitespaces=False,
                 add_dummy_prefix=False,
                 required_chars=_SPACE,
-                **{"pad_id": PAD, "bos_id": BOS, "eos_id": EOS, "unk_id": UNK},
-                **{"bos_piece": SYMBOLS[BOS], "eos_piece": SYMBOLS[EOS]},
+                pad_id=PAD,
+                bos_id=BOS,
+                eos_id=EOS,
+                unk_id=UNK,
+                bos_piece=SYMBOLS[BOS],
+                eos_piece=SYMBOLS[EOS],
                 minloglevel=2,
             )
         except (RuntimeError, ValueError) as error:

@@ -54,11 +54,12 @@ def test_the_defaults_are_the_additive_tutorials():
         ("trainer.precision=8", "trainer.precision"),
         ("+trainer.fast_dev_run=maybe", "trainer.fast_dev_run"),
         ("+trainer.limit_train_batches=-0.5", "trainer.limit_train_batches"),
+        ("-m jobs.per_gpu=0", "jobs.per_gpu"),
         ("resume=nowhere", "nowhere"),
     ],
 )
 def test_a_mistake_gets_one_line_that_names_it(override, named, capsys):
-    code, _, error = call("train", override)
+    code, _, error = call("train", *override.split())
     assert code == 1 and named in error and "\n" not in error and not capsys.readouterr().err
     assert not list(Path().rglob("*.ckpt"))
 

@@ -88,6 +88,10 @@ FORMS = {
     "pipes.txt": written(delimiter="|"),
     "two-headers.tsv": plain([("it", "en"), *PAIRS[:2], ("it", "en"), *PAIRS[2:]]),
     "roles.tsv": plain([("id", "target", "source", "my notes"), *((n, b, a, "checked") for n, a, b in NUMBERED)]),
+    "domain.tsv": plain([("source", "input", "output"), *(("news", *pair) for pair in PAIRS)]),
+    "locales.tsv": plain(("it_IT", "en_US", *pair) for pair in PAIRS),
+    "ragged.tsv": plain([(*PAIRS[0], "a note"), *PAIRS[1:5], (*PAIRS[5], "CC-BY 2.0")]),
+    "comma-title.csv": "My corpus, version 2\n\n" + written([("it", "en"), *PAIRS]),
     "line-break.csv": written([(source.replace(" ", "\n", 1), target) for source, target in PAIRS]),
     "pairs.tsv.gz": gzip.compress(plain().encode()),
     "pairs.csv.bz2": bz2.compress(written().encode()),
@@ -124,7 +128,7 @@ def test_a_first_pair_is_not_taken_for_a_header(first):
     assert read(plain([first, *PAIRS]))[0] == [first, *PAIRS]
 
 
-@pytest.mark.parametrize("bad", ["Sola.\t\tCC-BY", "\tAlone.\tCC-BY", "Sola.\tCC-BY 2.0", "no delimiter"])
+@pytest.mark.parametrize("bad", ["Sola.\t\tCC-BY", "\tAlone.\tCC-BY", "Sola.\tCC-BY 2.0", "a\tb.\tC.\tCC-BY", "none"])
 def test_a_bad_line_is_skipped_and_reported(bad, caplog):
     lines = [f"{source}\t{target}\tCC-BY" for source, target in PAIRS]
     assert read("\n".join([*lines[:2], bad, *lines[2:]])) == (PAIRS, [3])
@@ -134,6 +138,11 @@ def test_a_bad_line_is_skipped_and_reported(bad, caplog):
 @pytest.mark.parametrize("bad", ['"Aperta,Open', "Sì, certo,Yes"])
 def test_a_bad_csv_row_swallows_and_shifts_nothing(bad):
     assert read(written(PAIRS[:1]) + bad + "\n" + written(PAIRS[1:]), "pairs.csv") == (PAIRS, [2])
+
+
+def test_two_stray_quotes_do_not_make_one_cell_of_the_rows_between():
+    contents = '"Aperta,Open\n' + plain(DEMO_PAIRS[:9], ",") + 'Chiusa",Closed\n'
+    assert read(contents, "pairs.csv") == ([*DEMO_PAIRS[:9], ('Chiusa"', "Closed")], [1])
 
 
 def test_reading_stops_past_a_tenth_and_twenty_lines():

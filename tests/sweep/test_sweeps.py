@@ -79,7 +79,7 @@ def test_a_stopped_sweep_leaves_no_orphan(corpus, send, code):
 
 def test_optuna_outlives_a_failed_trial(corpus):
     # A ratio above 1 is refused. The sampler is seeded, and its first trials fall on both sides.
-    trials = "hydra.sweeper.n_trials=3", "hydra.sweeper.n_jobs=1", "teacher_forcing.ratio=interval(0,2)"
+    trials = "hydra.sweeper.n_trials=3", "hydra.sweeper.n_jobs=1", "teacher_forcing.ratio=interval(0,1.4)"
     result = finish(sweep(corpus, "sweep=optuna", *trials, "trainer.max_epochs=1"))
     outcomes = re.findall(r"\] (failed|finished)", result.out)
     assert len(outcomes) == 3 and "failed" in outcomes[:2] and "finished" in outcomes, result.out

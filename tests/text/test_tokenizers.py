@@ -32,6 +32,8 @@ def tokenizer(name):
         '"wait," he said (twice): it\'s 2:30 p.m. on may 5, 1990!',
         "l'amico vuole un po' di caffè, e costa 3,50 euro.",
         "the boys' room is james's, 100% of it...",
+        "he said 'hello there' to me, and i don't mind.",
+        "dov'è l'altra metà dell'isola?",
         "¿dónde está? ¡aquí!",
         "नमस्ते दुनिया।",
     ],

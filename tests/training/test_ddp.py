@@ -26,7 +26,7 @@ def test_two_ranks_give_one_processs_gradients_and_bleu():
     assert first["val/bleu"] == second["val/bleu"] > 0
     assert first["val/perplexity"] == pytest.approx(second["val/perplexity"], rel=1e-5)
     assert lines_of("one/validation/hypotheses.txt") == lines_of("two/validation/hypotheses.txt")
-    assert len(list(Path("two").glob("events.*"))) == 1
+    assert len({path.name.split(".")[-2] for path in Path("two").glob("events.*")}) == 1  # named by process id
 
 
 def test_sigterm_to_the_first_rank_stops_both_and_one_has_nothing_to_validate(corpus):

@@ -43,7 +43,8 @@ def assert_ends_like(folder, expected):
     assert_same_weights(Path(folder, LAST), expected / LAST)
     assert_same_weights(Path(folder, BEST), expected / BEST)
     assert curve(folder, "train/loss") == curve(expected, "train/loss")
-    assert curve(folder, "val/bleu") == curve(expected, "val/bleu")
+    # A run that ends at max_steps validates there as well.
+    assert [point for point in curve(folder, "val/bleu") if point[0] != 8] == curve(expected, "val/bleu")
 
 
 def test_a_run_leaves_its_folder_and_its_curves(trained):
@@ -89,6 +90,8 @@ def test_resuming_refuses_a_changed_corpus_or_setting_and_follows_a_moved_corpus
     assert "optimizer.lr cannot change" in call("train", "resume=run", "optimizer.lr=1").error
     assert RunFolder(Path("run")).state() == "finished"
     assert call("train", "resume=run", f"data.path={corpus}").code == 0
+    Path("run", LAST).unlink()
+    assert "init_from=" in call("train", "resume=run").error
 
 
 def test_a_worse_model_never_replaces_the_best(trained, monkeypatch):
@@ -145,9 +148,12 @@ with nmt.storage.replacing(pathlib.Path("file")) as file:
     assert Path("file").read_bytes() == b"old"
 
 
-@pytest.mark.parametrize("stop", ["trainer.max_steps=2", "+trainer.fast_dev_run=true"])
+@pytest.mark.parametrize(
+    "stop",
+    ["trainer.max_steps=2 trainer.limit_val_batches=0", "+trainer.fast_dev_run=true trainer.precision=bf16-mixed"],
+)
 def test_the_shortest_runs_leave_a_usable_best_checkpoint(corpus, stop):
-    train("run", corpus, stop)
+    train("run", corpus, *stop.split())
     assert Translator.load("run").translate(["ba ca"])[0]
 
 
