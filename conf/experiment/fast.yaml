@@ -1,5 +1,5 @@
 # @package _global_
-# The most BLEU for a few minutes of training.
+# Cased subwords, a small tied model and beam search, for a short training run.
 defaults:
   - override /model: luong
   - override /tokenizer: subword

@@ -34,6 +34,8 @@ def assess(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     baseline = None
     if baselines:  # with its own search, unless that is overridden, but scored in the same way
         own = _configured(baselines[0].header.config, settings)
+        if own.data.target_lang and config.data.target_lang not in (None, own.data.target_lang):
+            log.warning(f"The baseline translates into {own.data.target_lang}, not {config.data.target_lang}")
         scored_alike = parse(Config, asdict(config) | {"search": asdict(own.search)})
         baseline = _system(baselines, scored_alike, settings, corpus)
     corpus.write(folder, system.evaluation.hypotheses)
@@ -43,6 +45,7 @@ def assess(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     write_json(folder / "metrics.json", metrics)
     log.info(f"{system.name} on {data_name}, {len(corpus):,} sentences, beam {config.search.beam_size}:")
     log.info("\n".join(system.evaluation.summary()))
+    log.info(f"{figures['seen_source_rate']:.1f}% of these sources also stand in its training data")
     if baseline:
         log.info(f"Baseline {baseline.name}: BLEU {figures['baseline_bleu']:.2f}, p = {figures['bleu_p_value']:.3f}")
     log.info(f"Report: {short_path(folder / 'report.html')}")

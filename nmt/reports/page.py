@@ -32,6 +32,7 @@ def write_report(path: Path, data_name: str, system: System, baseline: System | 
     seen = np.isin(sentence_hashes(corpus.sources), system.trained_sources)
     chrf = analysis.sentence_chrf(own)
     figures = analysis.statistics(own, other) | {
+        "seen_source_rate": 100 * float(seen.mean()),
         "length_ratio": analysis.length_ratio(own),
         "source_unknown_rate": analysis.unknown_rate(tokenizers.source, corpus.sources),
         "reference_unknown_rate": analysis.unknown_rate(tokenizers.target, corpus.targets),

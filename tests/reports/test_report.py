@@ -55,6 +55,7 @@ def test_scores_groups_and_the_verdict(page, report, trained):
     assert metrics["test/bleu_p_value"] < 0.05 and "better than" in page.inner_text("#verdict")
     held_out = lines_of(trained / "test/sources.txt") + lines_of(trained / "validation/sources.txt")
     unseen = 3 + len(set(held_out) & set(lines_of(report.with_name("sources.txt"))))
+    assert metrics["test/seen_source_rate"] == pytest.approx(100 * (120 - unseen) / 120)
     assert re.search(rf"unseen\s+{unseen}\s", page.inner_text("#failures"))
     assert page.locator("#gained .change").count() == 5 and page.locator(".map").count() == 6
 
