@@ -66,6 +66,8 @@ def forgiving(override: str) -> str:
     if key.startswith("hydra.") and value.startswith("~"):  # Hydra makes this folder before we could expand it
         value = os.path.expanduser(value)
         override = f"{key}={value}"
+    if re.fullmatch(r"[\w.-]*/[\w./-]*|[a-z][\w-]*\.[\w.]+", value, re.ASCII):  # Hydra reads these as they are
+        return override
     if _exists(value) or value.isdigit():
         return f"{key}={_quoted(value)}"
     try:

@@ -12,8 +12,10 @@ from nmt.text.normalize import fold
 from nmt.text.spacing import join_words
 from nmt.text.symbols import BOS, PAD, SYMBOLS, UNK
 
-# Combining marks and joiners belong to their word: Hindi and Persian need them.
-_WORD_OR_MARK = regex.compile(r"[\p{L}\p{N}\p{M}_\u200c\u200d]+|\S")
+# Combining marks and joiners belong to their word: Hindi and Persian need them. Spaces are str.split's.
+_WORD_OR_MARK = regex.compile(r"[\p{L}\p{N}\p{M}_\u200c\u200d]+|[^\s\x1c-\x1f]")
+# No token spans a space, so each distinct chunk between spaces needs splitting only once.
+_REMEMBERED_CHUNKS = 200_000
 
 
 class WhitespaceTokenizer:
@@ -25,10 +27,15 @@ class WhitespaceTokenizer:
         self.lowercase = lowercase
         self.vocabulary = [*SYMBOLS, *words]
         self._ids = {word: index for index, word in enumerate(words, start=len(SYMBOLS))}
+        self._chunks: dict[str, list[int]] = {}
 
     @classmethod
     def train(cls, sentences: Iterable[str], config: TokenizerConfig) -> Self:
-        counts = Counter(chain.from_iterable(map(cls([], config.lowercase).split, sentences)))
+        split = cls([], config.lowercase).split
+        counts: Counter[str] = Counter()
+        for chunk, count in Counter(chain.from_iterable(map(str.split, sentences))).items():
+            for token in split(chunk):
+                counts[token] += count
         room = config.vocab_size and config.vocab_size - len(SYMBOLS)
         return cls([word for word, count in counts.most_common(room) if count >= config.min_freq], config.lowercase)
 
@@ -39,7 +46,16 @@ class WhitespaceTokenizer:
         return " ".join(tokens)
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(token, UNK) for token in self.split(text)]
+        ids: list[int] = []
+        for chunk in text.split():
+            ids += self._chunks.get(chunk) or self._encode_chunk(chunk)
+        return ids
+
+    def _encode_chunk(self, chunk: str) -> list[int]:
+        ids = [self._ids.get(token, UNK) for token in self.split(chunk)]
+        if len(self._chunks) < _REMEMBERED_CHUNKS:
+            self._chunks[chunk] = ids
+        return ids
 
     def state(self) -> dict[str, Any]:
         return {"name": self.name, "lowercase": self.lowercase, "words": self.vocabulary[len(SYMBOLS) :]}

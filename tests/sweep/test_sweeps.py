@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+import yaml
 
 from nmt.runs.folder import RunFolder
 from tests.support import TINY, finish, start, wait_for
@@ -55,6 +56,8 @@ def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(co
     assert result.code == 1 and "2 of 4 jobs" in result.out and "Traceback" not in result.out, result.out
     assert "killed by SIGKILL" in result.out and "trainer.max_epochs must be" in result.out
     assert "[trainer.max_epochs=2] epoch 2/2" in result.out and "Best checkpoint" in result.out
+    logged = yaml.safe_load((job("trainer.max_epochs=2").path / "hparams.yaml").read_text())
+    assert logged == {"trainer.max_epochs": 2}
 
     process = sweep(corpus, "trainer.max_epochs=2,9999,1")  # other job numbers, the same settings
     epochs = len(job("trainer.max_epochs=9999").status()["history"])
