@@ -185,6 +185,7 @@ def main() -> None:
     parser.add_argument("--checkpoint", type=Path, help="a run on this corpus, to decode with (default: a raw model)")
     parser.add_argument("--also", action="append", default=[], metavar="OVERRIDES", help="time training with these too")
     parser.add_argument("--compile", action="store_true", help="time training with torch.compile too")
+    parser.add_argument("--no-decoding", action="store_true")
     parser.add_argument("--tutorial", type=Path, metavar="SCRIPT", help="runs the additive tutorial's own code")
     parser.add_argument("--opennmt", metavar="PYTHON", help="an interpreter that has OpenNMT-py")
     parser.add_argument("--joeynmt", metavar="PYTHON", help="an interpreter that has JoeyNMT")
@@ -206,7 +207,8 @@ def main() -> None:
         for more in arguments.also:
             time_training(more, [*arguments.data, *shlex.split(more)], arguments.steps, spare)
         data = TranslationDataModule(load_config(*arguments.data))
-        time_decoding(arguments.checkpoint or saved, data, rate, arguments.tutorial)
+        if not arguments.no_decoding:
+            time_decoding(arguments.checkpoint or saved, data, rate, arguments.tutorial)
         if arguments.opennmt or arguments.joeynmt:
             compare_with_peers(arguments, data, folder)
         if arguments.compile:

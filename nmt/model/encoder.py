@@ -37,5 +37,8 @@ class Encoder(nn.Module):
         self.dropout = nn.Dropout(config.hidden_dropout)
 
     def forward(self, source: Tensor, lengths: Tensor, run_rnn: RunRnn = run_packed) -> tuple[Tensor, list[Tensor]]:
-        states, last = run_rnn(self.rnn, self.embedding(source), lengths)
+        embedded = self.embedding(source)
+        if torch.is_autocast_enabled(source.device.type):  # torch picks the RNN's kernel before autocast would cast
+            embedded = embedded.to(torch.get_autocast_dtype(source.device.type))
+        states, last = run_rnn(self.rnn, embedded, lengths)
         return self.dropout(self.norm(states)), last

@@ -29,8 +29,6 @@ def run_unpacked(rnn: nn.RNNBase, embedded: Tensor, lengths: Tensor) -> tuple[Te
 
 
 def _layer(rnn: nn.RNNBase, layer: int, marked: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    if torch.is_autocast_enabled(device := marked.device.type):  # torch picks the kernel before autocast would cast
-        marked = marked.to(torch.get_autocast_dtype(device))
     freeze = marked.new_zeros(4, rnn.hidden_size, _MARK_WIDTH)  # gates in torch's order: input, forget, cell, output
     freeze[0, :, 0].fill_(-_SATURATION)
     freeze[1, :, 0].fill_(_SATURATION)

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,11 @@ def uninterrupted(tmp_path_factory, corpus):
     return folder
 
 
+def resume(*overrides):
+    time.sleep(1)  # TensorBoard orders event files by their names, which hold whole seconds
+    assert call("train", *overrides).code == 0
+
+
 def assert_ends_like(folder, expected):
     assert_same_weights(Path(folder, LAST), expected / LAST)
     assert_same_weights(Path(folder, BEST), expected / BEST)
@@ -63,7 +69,7 @@ def test_a_run_leaves_its_folder_and_its_curves(trained):
 def test_a_moved_run_resumes_bit_for_bit(corpus, uninterrupted, stop, more):
     train("run", corpus, *STATEFUL, "trainer.max_epochs=3", f"trainer.{stop}")
     shutil.move("run", "moved")
-    assert call("train", "resume=moved", f"trainer.{more}").code == 0
+    resume("resume=moved", f"trainer.{more}")
     assert_ends_like("moved", uninterrupted)
     assert not Path("runs").exists() or not list(Path("runs").iterdir())
 
@@ -78,7 +84,7 @@ def test_a_signalled_run_resumes_bit_for_bit(corpus, uninterrupted, sent, code):
     assert result.code == code and "Traceback" not in result.out and "Warning" not in result.out
     assert ("resume=run" in result.out) == (sent != signal.SIGKILL)
     assert RunFolder(Path("run")).state() == "interrupted"
-    assert call("train", "resume=run").code == 0
+    resume("resume=run")
     assert_ends_like("run", uninterrupted)
 
 
@@ -150,11 +156,20 @@ with nmt.storage.replacing(pathlib.Path("file")) as file:
 
 @pytest.mark.parametrize(
     "stop",
-    ["trainer.max_steps=2 trainer.limit_val_batches=0", "+trainer.fast_dev_run=true trainer.precision=bf16-mixed"],
+    ["trainer.max_steps=2 trainer.limit_val_batches=0", "+trainer.fast_dev_run=true"],
 )
 def test_the_shortest_runs_leave_a_usable_best_checkpoint(corpus, stop):
     train("run", corpus, *stop.split())
     assert Translator.load("run").translate(["ba ca"])[0]
+
+
+@pytest.mark.parametrize("settings", ["model=bahdanau", "model=luong model.cell=gru", "experiment=fast loss.rdrop=1"])
+def test_bf16_trains_and_evaluates_to_the_same_score(corpus, settings):
+    train("run", corpus, *settings.split(), "trainer.precision=bf16-mixed", "trainer.max_epochs=2")
+    assert call("evaluate", "checkpoint=run", "split=val", "search.beam_size=1", "hydra.run.dir=out").code == 0
+    run, again = read_json("run/metrics.json"), read_json("out/metrics.json")
+    assert run["val/chrf"] == again["val/chrf"] > 0
+    assert run["val/perplexity"] == pytest.approx(again["val/perplexity"], rel=1e-5)
 
 
 def test_fine_tuning_starts_from_the_weights_and_tokenizers(trained):
