@@ -42,7 +42,7 @@ def read_lines(path: Path, encoding: str) -> list[str]:
     return lines
 
 
-def is_archive(path: Path) -> bool:
+def _is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".zip" or bool(_TAR.search(path.name))
 
 
@@ -62,7 +62,7 @@ def _read_bytes(path: Path) -> bytes:
 
 @contextmanager
 def _open(path: Path) -> Iterator[Any]:
-    archive = next((part for part in (path, *path.parents) if is_archive(part) and part.is_file()), None)
+    archive = next((part for part in (path, *path.parents) if _is_archive(part) and part.is_file()), None)
     if archive is None:
         if path.is_file():
             _check_size(path, path.stat().st_size)

@@ -1,5 +1,6 @@
 """Where the corpora that have names are kept."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from nmt.config.schema import DataConfig
 from nmt.data.download import fetch
 from nmt.data.languages import TATOEBA_CODES
 from nmt.errors import InputError
+
+log = logging.getLogger(__name__)
 
 DEMO = Path(__file__).with_name("demo-synthetic.tsv")
 TATOEBA_URL = "https://www.manythings.org/anki"
@@ -32,6 +35,7 @@ def with_preset_files(config: DataConfig) -> DataConfig:
     if config.path or config.train:
         return config
     if config.preset == "demo":
+        log.info("Using the demo corpus, which is synthetic; data.path= names your own")
         return replace(config, path=str(DEMO))
     languages = [config.source_lang or "", config.target_lang or ""]
     if config.preset == "tatoeba":
