@@ -163,6 +163,12 @@ def test_the_shortest_runs_leave_a_usable_best_checkpoint(corpus, stop):
     assert Translator.load("run").translate(["ba ca"])[0]
 
 
+def test_epochs_count_towards_the_limit_that_comes_first(corpus):
+    train("run", corpus, "trainer.max_epochs=40", "trainer.max_steps=6", "data.batch_size=40")
+    log = Path("run/train.log").read_text()
+    assert "epoch 1/1.5 " in log and "epoch 1.5/1.5 " in log
+
+
 @pytest.mark.parametrize("settings", ["model=bahdanau", "model=luong model.cell=gru", "experiment=fast loss.rdrop=1"])
 def test_bf16_trains_and_evaluates_to_the_same_score(corpus, settings):
     train("run", corpus, *settings.split(), "trainer.precision=bf16-mixed", "trainer.max_epochs=2")
