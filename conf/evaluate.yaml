@@ -21,7 +21,13 @@ data:
   quoted: null
   max_examples: null
 
-search: {beam_size: null, length_penalty: null, max_length: null, max_length_ratio: null, replace_unknown: null}
+search:
+  beam_size: null
+  beam_margin: null
+  length_penalty: null
+  max_length: null
+  max_length_ratio: null
+  replace_unknown: null
 bleu: {lowercase: null, tokenize: null}
 
 trainer:

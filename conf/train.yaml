@@ -44,6 +44,7 @@ early_stopping:
 
 search:                   # for the test split and the checkpoint's later use; validation is always greedy
   beam_size: 1
+  beam_margin: 3.0        # drop hypotheses this far behind the leader in log-probability; 1000 keeps the beam full
   length_penalty: 1.0     # hypotheses rank by log-probability / length ** length_penalty
   max_length: 40          # output tokens
   max_length_ratio: null  # if set, also at most ratio * source tokens + 10

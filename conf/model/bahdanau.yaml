@@ -8,7 +8,7 @@ decoder_size: ${nmt_twice:${.encoder_size}}
 attention_size: 256       # additive scores only
 encoder_layers: 1
 decoder_layers: 1
-layer_norm: false         # on the encoder's output
+layer_norm: false         # on the encoder's output, and in place of luong's output tanh
 tie_embeddings: none      # none | target (with the output layer) | all (needs tokenizer.joint=true)
 
 dropout: 0.2              # the architecture's own dropout: the keys below say where it goes

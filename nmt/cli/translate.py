@@ -39,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="write JSON Lines, with scores and alignments")
     add("--attention", type=Path, metavar="FILE.png", help="draw the attention; line 2 goes to FILE-2.png, and so on")
     add("--ensemble", action="append", default=[], metavar="CKPT", help="a further checkpoint; may be repeated")
+    add("--beam-margin", type=float, metavar="X", help="drop hypotheses this far behind the leader; 1000 drops none")
     add("--length-penalty", type=float, metavar="X")
     add("--max-length", type=int, metavar="N", help="the most tokens to write for a sentence")
     add("--keep-unknown", action="store_true", help="write <unk> and not the source word that it attends to")
@@ -53,6 +54,7 @@ def _translate(arguments: argparse.Namespace) -> None:
 
     search = {
         "beam_size": arguments.beam,
+        "beam_margin": arguments.beam_margin,
         "length_penalty": arguments.length_penalty,
         "max_length": arguments.max_length,
         "replace_unknown": False if arguments.keep_unknown else None,

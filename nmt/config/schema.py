@@ -154,6 +154,7 @@ class EarlyStoppingConfig:
 @dataclass(frozen=True)
 class SearchConfig:
     beam_size: Annotated[int, _whole(1, MAX_BEAM_SIZE)]
+    beam_margin: Positive
     length_penalty: Annotated[float, Rule("a number from 0 to 5", lambda x: 0 <= x <= 5)]
     max_length: Annotated[int, _whole(1, 2 * MAX_SENTENCE_TOKENS)]
     max_length_ratio: Positive | None

@@ -71,6 +71,7 @@ class LuongDecoder(Decoder):
         width = config.embedding_size if self.tied else config.decoder_size
         self.cells = Cells(config.embedding_size + width, config)
         self.combine = nn.Linear(config.decoder_size + self.attention.context_size, width, bias=False)
+        self.squash = nn.LayerNorm(width) if config.layer_norm else nn.Tanh()
         self.output = nn.Linear(width, vocabulary_size, bias=False)
 
     def first_state(self, last: list[Tensor]) -> State:
@@ -80,7 +81,7 @@ class LuongDecoder(Decoder):
     def step(self, tokens: Tensor, state: State, memory: Memory) -> Step:
         h, state = self.cells(torch.cat([self.embedding(tokens), state.fed], dim=-1), state)
         context, weights = self.attention(h, memory)
-        output = self.dropout(torch.tanh(self.combine(torch.cat([h, context], dim=-1))))
+        output = self.dropout(self.squash(self.combine(torch.cat([h, context], dim=-1))))
         return Step(output, weights, state._replace(fed=output))
 
 

@@ -44,11 +44,21 @@ class Finished:
         hopeful = at_best > at_best.new_tensor(self.to_beat)[beam.sentence]
         return torch.isin(beam.sentence, beam.sentence[hopeful])
 
+    def at_pace(self, length: int) -> list[float]:
+        """For each sentence, the log-probability with which `length` tokens would tie with its list."""
+        return [score * length**self.length_penalty for score in self.to_beat]
+
 
 def beam_search(
-    decoding: Decoding, rules: Rules, limits: Tensor, beam_size: int, length_penalty: float, n_best: int = 1
+    decoding: Decoding,
+    rules: Rules,
+    limits: Tensor,
+    beam_size: int,
+    length_penalty: float,
+    n_best: int = 1,
+    margin: float = torch.inf,
 ) -> list[list[Hypothesis]]:
-    """Up to `n_best` hypotheses for each sentence, best first."""
+    """Up to `n_best` hypotheses for each sentence, best first. `margin` spares lists, which need their runners-up."""
     sentences = torch.arange(len(limits), device=limits.device)
     beam = Beam(sentences, torch.full_like(sentences, BOS).unsqueeze(1), torch.zeros_like(sentences, dtype=torch.float))
     finished = Finished(len(limits), n_best, length_penalty)
@@ -61,8 +71,16 @@ def beam_search(
         finished.add(beam.select(ended))
         beam, parents = beam.select(~ended), parents[~ended]
         useful = finished.could_improve(beam, limits)
+        if n_best == 1:
+            useful &= _shortfall(beam, finished) <= margin
         beam, decoding = beam.select(useful), decoding.select(parents[useful])
     return finished.best
+
+
+def _shortfall(beam: Beam, finished: Finished) -> Tensor:
+    """[R]: how far the row is behind its sentence's best hypothesis, live or finished."""
+    leaders = beam.total.new_tensor(finished.at_pace(beam.tokens.size(1) - 1))
+    return leaders.scatter_reduce(0, beam.sentence, beam.total, "amax")[beam.sentence] - beam.total
 
 
 def _extend(beam: Beam, log_probs: Tensor, beam_size: int, room: Tensor) -> tuple[Beam, Tensor]:

@@ -43,11 +43,18 @@ def attend(p, kind, h, memory):
     return sum(weight * m for weight, m in zip(weights / weights.sum(), memory, strict=True))
 
 
+def normalized(p, name, x):
+    centred = x - x.mean()
+    return p[f"{name}.weight"] * centred / (centred.square().mean() + 1e-5).sqrt() + p[f"{name}.bias"]
+
+
 def plain_logits(p, architecture, attention, source, target, forced):
     embeddings = [p["encoder.embedding.table.weight"][token] for token in source]
     forward, h_forward, c_forward = read(p, "_l0", embeddings)
     backward, h_backward, c_backward = read(p, "_l0_reverse", embeddings[::-1])
     memory = [torch.cat(pair) for pair in zip(forward, backward[::-1], strict=True)]
+    if layer_norm := "encoder.norm.weight" in p:
+        memory = [normalized(p, "encoder.norm", m) for m in memory]
     h = p["decoder.bridges.0.weight"] @ torch.cat([h_forward, h_backward])
     c = p["decoder.bridges.1.weight"] @ torch.cat([c_forward, c_backward])
     if architecture == "bahdanau":
@@ -63,7 +70,8 @@ def plain_logits(p, architecture, attention, source, target, forced):
             logits.append(p["decoder.output.weight"] @ torch.cat([h, context]) + p["decoder.output.bias"])
         else:
             h, c = lstm(p, "decoder.cells.layers.0", "", torch.cat([embedding, output]), h, c)
-            output = torch.tanh(p["decoder.combine.weight"] @ torch.cat([h, attend(p, attention, h, memory)]))
+            output = p["decoder.combine.weight"] @ torch.cat([h, attend(p, attention, h, memory)])
+            output = normalized(p, "decoder.squash", output) if layer_norm else torch.tanh(output)
             logits.append(p["decoder.output.weight"] @ output)
     return torch.stack(logits)
 
@@ -75,9 +83,12 @@ def plain_batch(model, architecture, attention, batch, forced):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("attention", ["additive", "general", "dot", "none"])
-def test_logits_and_gradients_follow_the_equations(architecture, attention):
-    model, batch = tiny_model(architecture, attention=attention), batch_of()
+@pytest.mark.parametrize(
+    "attention, layer_norm",
+    [("additive", False), ("general", False), ("dot", False), ("none", False), ("additive", True)],
+)
+def test_logits_and_gradients_follow_the_equations(architecture, attention, layer_norm):
+    model, batch = tiny_model(architecture, attention=attention, layer_norm=layer_norm), batch_of()
     real = batch.target != PAD
     logits = model(batch.source, batch.source_lengths, batch.target)
     torch.testing.assert_close(logits[real], plain_batch(model, architecture, attention, batch, [True] * 9))

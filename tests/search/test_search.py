@@ -31,9 +31,9 @@ def begin(models, sources=SOURCES):
     return Decoding.start(models, *padded(sources))
 
 
-def log_probability(models, source, ids):
+def log_probability(models, source, ids, ended=True):
     """From the models' training-time forward pass."""
-    target, _ = padded([ids])
+    target = padded([ids])[0][:, : len(ids) + ended]
     probabilities = torch.stack([model(*padded([source]), target)[0].softmax(-1) for model in models]).mean(0)
     return probabilities.gather(1, target.T).log().sum().item()
 
@@ -76,6 +76,27 @@ def test_batched_equals_single_and_the_best_does_not_depend_on_n_best(models):
         assert_same(beam_search(*alone, 3, 1.0, 1)[0], found[:1])
 
 
+def best_within_margin(models, source, limit, margin):
+    """With no beam size: every prefix goes on, unless it is more than `margin` behind one live or finished."""
+    live, finished = [[]], [(-torch.inf, None)]
+    for length in range(1, limit + 2):
+        finished += [(log_probability(models, source, ids) / length, ids) for ids in live if ids]
+        totals = {(*ids, x): log_probability(models, source, [*ids, x], False) for ids in live for x in (3, 4, 5)}
+        leader = max([*totals.values(), max(finished)[0] * length])
+        live = [list(ids) for ids, total in totals.items() if total >= leader - margin]
+    return max(finished)[1]
+
+
+@pytest.mark.parametrize("margin", [0.1, 1.5])
+def test_a_margin_drops_the_prefixes_that_fall_behind_and_spares_n_best_lists(models, margin):
+    limits = torch.full_like(LIMITS, 4)
+    for source, (found,) in zip(SOURCES, beam_search(begin(models), RULES, limits, 200, 1.0, 1, margin), strict=True):
+        assert found.ids == best_within_margin(models, source, 4, margin)
+    assert beam_search(begin(models), RULES, LIMITS, 3, 1.0, 3, margin) == beam_search(
+        begin(models), RULES, LIMITS, 3, 1.0, 3
+    )
+
+
 @torch.no_grad()
 def test_a_model_that_wants_to_write_nothing_visible_must_write_something():
     model = tiny_model(vocabulary=6).eval()
@@ -86,4 +107,4 @@ def test_a_model_that_wants_to_write_nothing_visible_must_write_something():
 
 
 def test_the_length_limit_follows_the_source():
-    assert length_limits(torch.tensor([2, 11, 99]), SearchConfig(1, 1, 50, 1.5, True)).tolist() == [11, 25, 50]
+    assert length_limits(torch.tensor([2, 11, 99]), SearchConfig(1, 3, 1, 50, 1.5, True)).tolist() == [11, 25, 50]

@@ -78,6 +78,7 @@ early_stopping:
   monitor: val/bleu
 search:
   beam_size: 1
+  beam_margin: 3.0
   length_penalty: 1.0
   max_length: 8
   max_length_ratio: null
