@@ -1,4 +1,4 @@
-"""Running the systems that speed.py compares with, each on its own code."""
+"""Running the systems that the benchmarks compare with, each on its own code."""
 
 import json
 import os
@@ -18,6 +18,7 @@ from nmt.training import TranslationDataModule
 
 BATCH = 64
 GPU = torch.cuda.is_available()
+OPENNMT_CHECKPOINTS = "opennmt_step_*.pt"
 # Our names for the weights, and the tutorial's.
 TUTORIAL_NAMES = {
     "embedding.table": "embedding",
@@ -53,10 +54,10 @@ def tutorial_decoding(script: Path, translator: Translator, sentences: list[str]
     return len(ids) / (time.perf_counter() - began)
 
 
-def write_tokenized(data: TranslationDataModule, folder: Path, test_sentences: int) -> None:
+def write_tokenized(data: TranslationDataModule, folder: Path, held_out_sentences: int) -> None:
     for name, corpus in data._splits.by_name().items():
         for suffix, side in (("src", corpus.sources), ("tgt", corpus.targets)):
-            lines = side if name == "train" else side[:test_sentences]
+            lines = side if name == "train" else side[:held_out_sentences]
             text = "".join(" ".join(data.tokenizers.source.split(line)) + "\n" for line in lines)
             (folder / f"{name}.{suffix}").write_text(text, encoding="utf-8")
 
@@ -76,14 +77,14 @@ def opennmt_training(python: str, folder: Path, steps: int) -> float:
     return _pairs_per_second([python, "-m", "onmt.bin.train", "-config", "opennmt.yaml"], folder, r"Step +(\d+)/")
 
 
-def opennmt_decoding(python: str, folder: Path) -> tuple[float, float]:
-    """Sentences per second by its own clock, which leaves out loading, and tokens per sentence."""
-    options = f"-src test.src -output out.txt -beam_size 5 -max_length 40 -batch_size {BATCH} -report_time"
-    command = [python, "-m", "onmt.bin.translate", "-model", next(folder.glob("opennmt_step_*.pt")).name]
+def opennmt_decoding(python: str, folder: Path) -> tuple[float, list[str]]:
+    """Sentences per second by its own clock, which leaves out loading, and its translations."""
+    options = f"-src val.src -output out.txt -beam_size 5 -max_length 40 -batch_size {BATCH} -report_time"
+    command = [python, "-m", "onmt.bin.translate", "-model", next(folder.glob(OPENNMT_CHECKPOINTS)).name]
     log = _output([*command, *options.split(), *["-gpu", "0"] * GPU], folder)
     lines = (folder / "out.txt").read_text(encoding="utf-8").splitlines()
     seconds = float(re.search(r"Total translation time \(s\): ([\d.]+)", log)[1])
-    return len(lines) / seconds, sum(len(line.split()) for line in lines) / len(lines)
+    return len(lines) / seconds, lines
 
 
 def joeynmt_training(python: str, folder: Path, steps: int) -> float:

@@ -25,6 +25,7 @@ from nmt.training.trainer import silence_lightning
 
 DEVICE = hardware.device_type_of("auto")
 PEER_SIZE = ["model=luong", "model.decoder_size=512", "model.attention=additive", "model.attention_size=512"]
+PEER_SETTINGS = [*PEER_SIZE, "teacher_forcing.ratio=1"]
 BEAM_SENTENCES = 1500
 
 
@@ -156,8 +157,7 @@ def first_output(command: list[str]) -> float:
 
 
 def compare_with_peers(arguments: argparse.Namespace, data: TranslationDataModule, folder: Path) -> None:
-    """Both beam searches use models trained for the same few steps, so the output lengths are printed too."""
-    settings, saved = [*arguments.data, *PEER_SIZE, "teacher_forcing.ratio=1"], folder / "peer-size.ckpt"
+    settings, saved = [*arguments.data, *PEER_SETTINGS], folder / "peer-size.ckpt"
     ours = time_training("luong at the peers' size, teacher forcing 1", settings, arguments.peer_steps, saved)
     others.write_tokenized(data, folder, BEAM_SENTENCES)
     if arguments.joeynmt:
@@ -166,15 +166,6 @@ def compare_with_peers(arguments: argparse.Namespace, data: TranslationDataModul
     if arguments.opennmt:
         rate = others.opennmt_training(arguments.opennmt, folder, arguments.peer_steps)
         say("train: OpenNMT-py", f"{rate:,.0f} pairs/s, fp32; we are {ours / rate:.2f} times that")
-        translator, sentences, found = Translator.load(saved, beam_size=5), data._splits.test.sources, []
-        ours = BEAM_SENTENCES / seconds(lambda: found.extend(translator.translate_n_best(sentences[:BEAM_SENTENCES])))
-        length = statistics.mean(len(best.tokens) - 1 for (best,) in found)
-        say("beam 5: luong at the peers' size", f"{ours:,.0f} sentences/s, {length:.1f} tokens each")
-        rate, length = others.opennmt_decoding(arguments.opennmt, folder)
-        say(
-            "beam 5: OpenNMT-py",
-            f"{rate:,.0f} sentences/s, {length:.1f} tokens each; we are {ours / rate:.2f} times that",
-        )
 
 
 def main() -> None:
