@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from nmt.config.schema import LossConfig
+from nmt.speed.cross_entropy import CrossEntropy
 from nmt.speed.graphs import padded_size
 from nmt.speed.products import linear
 from nmt.training.captured import CapturedObjective
@@ -75,3 +76,13 @@ def test_rdrop_adds_the_symmetric_divergence():
     divergence = (torch.distributions.kl_divergence(p, q) + torch.distributions.kl_divergence(q, p)) / 2
     expected = -(p.log_prob(labels) + q.log_prob(labels)) / 2 + 3 * divergence
     torch.testing.assert_close(token_losses(logits, labels, LossConfig(0, 3)), expected)
+
+
+@pytest.mark.parametrize("config", [LossConfig(0.1, 0), LossConfig(0.1, 1.5)])
+def test_the_loss_holds_on_more_logits_than_fit_the_cache(config):
+    logits = torch.randn(2 if config.rdrop else 1, 300, 4000, dtype=torch.float64, requires_grad=True)
+    labels, weights = torch.randint(4000, (300,)), torch.rand(300, dtype=torch.float64)
+    losses = CrossEntropy.apply(logits, labels, config.label_smoothing, config.rdrop)
+    expected = token_losses(logits, labels, config)
+    torch.testing.assert_close(losses, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(one, logits, weights) for one in (losses, expected)))
