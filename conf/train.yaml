@@ -4,7 +4,7 @@ defaults:
   - data: demo            # demo | tatoeba | multi30k | multi30k_tok
   - model: bahdanau       # bahdanau | luong
   - tokenizer: word       # word | whitespace | subword
-  - experiment: null      # a whole recipe: fast
+  - experiment: null      # a whole recipe: fast | best
   - sweep: null           # a ready sweep: teacher_forcing | architecture | optuna
   - cluster: local        # where a sweep runs: local | slurm
   - override hydra/job_logging: none
@@ -25,7 +25,7 @@ loss:
   rdrop: 0.0              # weight of the divergence between two dropout passes; doubles a step's cost
 
 optimizer:
-  name: adam              # adam | adamw
+  name: adam              # adam | adamw | muon (which leaves embeddings and biases to AdamW)
   lr: 1.0e-3
   betas: [0.9, 0.999]
   weight_decay: 0.0       # on matrices only

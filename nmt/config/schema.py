@@ -129,7 +129,7 @@ class LossConfig:
 
 @dataclass(frozen=True)
 class OptimizerConfig:
-    name: Literal["adam", "adamw"]
+    name: Literal["adam", "adamw", "muon"]
     lr: Positive
     betas: Annotated[list[BelowOne], Rule("two numbers from 0 to below 1", lambda betas: len(betas) == 2)]
     weight_decay: NonNegative

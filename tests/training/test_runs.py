@@ -22,6 +22,7 @@ BEST, LAST = "checkpoints/best.ckpt", "checkpoints/last.ckpt"
 STATEFUL = [
     *("tokenizer=subword", "tokenizer.dropout=0.1", "optimizer.average=0.9", "trainer.accumulate_grad_batches=2"),
     *("schedule.name=plateau", "schedule.patience=1", "trainer.log_every_n_steps=1", "data.batch_size=15"),
+    "optimizer.name=muon",
 ]
 
 
@@ -47,10 +48,14 @@ def resume(*overrides):
 
 def assert_ends_like(folder, expected):
     assert_same_weights(Path(folder, LAST), expected / LAST)
-    assert_same_weights(Path(folder, BEST), expected / BEST)
     assert curve(folder, "train/loss") == curve(expected, "train/loss")
-    # A run that ends at max_steps validates there as well.
-    assert [point for point in curve(folder, "val/bleu") if point[0] != 8] == curve(expected, "val/bleu")
+    # A run that ends at max_steps validates there as well, and those weights may stay its best.
+    bleus = curve(folder, "val/bleu")
+    assert [point for point in bleus if point[0] != 8] == curve(expected, "val/bleu")
+    best_step, _ = max(bleus, key=lambda point: point[1])
+    assert torch.load(Path(folder, BEST))["global_step"] == best_step
+    if best_step != 8:
+        assert_same_weights(Path(folder, BEST), expected / BEST)
 
 
 def test_a_run_leaves_its_folder_and_its_curves(trained):
@@ -169,7 +174,7 @@ def test_epochs_count_towards_the_limit_that_comes_first(corpus):
     assert "epoch 1/1.5 " in log and "epoch 1.5/1.5 " in log
 
 
-@pytest.mark.parametrize("settings", ["model=bahdanau", "model=luong model.cell=gru", "experiment=fast loss.rdrop=1"])
+@pytest.mark.parametrize("settings", ["model=bahdanau", "model=luong model.cell=gru", "experiment=best"])
 def test_bf16_trains_and_evaluates_to_the_same_score(corpus, settings):
     train("run", corpus, *settings.split(), "trainer.precision=bf16-mixed", "trainer.max_epochs=2")
     assert call("evaluate", "checkpoint=run", "split=val", "search.beam_size=1", "hydra.run.dir=out").code == 0

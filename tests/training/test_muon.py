@@ -1,0 +1,51 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from nmt.training.muon import orthogonalized
+from nmt.training.optimizers import build_optimizer
+from tests.support import config_of, tiny_model
+
+
+def by_svd(matrix):
+    u, s, v = torch.linalg.svd(matrix, full_matrices=False)
+    s = s / s.norm()
+    for _ in range(5):
+        s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
+    return u @ s.diag() @ v
+
+
+@pytest.mark.parametrize("shape", [(24, 8), (8, 24), (1, 8)])
+def test_singular_values_end_near_one_whatever_the_scale(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    for scale in (1e-6, 1e3):
+        values = torch.linalg.svdvals(orthogonalized(matrix * scale).float())
+        assert values.min() > 0.6 and values.max() < 1.25
+    assert not orthogonalized(matrix * 0).any()
+
+
+@pytest.mark.parametrize("tying", ["none", "all"])
+def test_matrices_follow_the_equations_and_the_rest_follows_adamw(tying):
+    settings = replace(config_of().optimizer, lr=0.1, weight_decay=0.2)
+    ours, plain = (tiny_model("luong", tie_embeddings=tying) for _ in range(2))
+    muon = build_optimizer(ours, replace(settings, name="muon"), fused=False)
+    adamw = build_optimizer(plain, replace(settings, name="adamw"), fused=False)
+    hidden = {
+        name: weight
+        for name, weight in plain.named_parameters()
+        if weight.dim() == 2 and "table" not in name and "output" not in name
+    }
+    momenta = dict.fromkeys(hidden, 0)
+    for _ in range(3):
+        for (name, weight), twin in zip(plain.named_parameters(), ours.parameters(), strict=True):
+            twin.grad = torch.randn_like(twin)
+            if name in hidden:
+                momenta[name] = 0.95 * momenta[name] + twin.grad
+                update = 0.2 * max(weight.shape) ** 0.5 * by_svd(twin.grad + 0.95 * momenta[name])
+                weight.data -= 0.1 * (update + 0.2 * weight.data)
+            else:
+                weight.grad = twin.grad.clone()
+        muon.step()
+        adamw.step()
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict())
