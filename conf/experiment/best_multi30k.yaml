@@ -1,0 +1,8 @@
+# @package _global_
+# The best recipe for Multi30K, whose few long sentences are soon learnt by heart.
+defaults: [best, _self_]
+
+model: {dropout: 0.3, word_dropout: 0.1}
+tokenizer: {dropout: 0.0}
+loss: {rdrop: 1.5}
+trainer: {max_epochs: 40}
