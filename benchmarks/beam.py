@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+from functools import partial
 from pathlib import Path
 
 import others
@@ -46,12 +47,14 @@ def main() -> None:
     if not any(folder.glob(others.OPENNMT_CHECKPOINTS)):
         others.opennmt_training(arguments.opennmt, folder, arguments.steps)
 
-    translator = Translator.load(folder / "nmt.ckpt", beam_size=5, replace_unknown=False)
+    load = partial(Translator.load, folder / "nmt.ckpt", beam_size=5, replace_unknown=False)
+    as_trained, in_fp32 = load(), load(precision="32-true")
     sources = data._splits.val.sources[:SENTENCES]
     systems = {
         "OpenNMT-py": lambda: others.opennmt_decoding(arguments.opennmt, folder),
-        "nmt": lambda: our_decoding(translator, sources),
-        "nmt, with the beam kept full": lambda: our_decoding(translator, sources, beam_margin=1000),
+        "nmt": lambda: our_decoding(as_trained, sources),
+        "nmt in fp32": lambda: our_decoding(in_fp32, sources),
+        "nmt in fp32, with the beam kept full": lambda: our_decoding(in_fp32, sources, beam_margin=1000),
     }
     rounds = [{name: decode() for name, decode in systems.items()} for _ in range(arguments.rounds)]
     references = (folder / "val.tgt").read_text(encoding="utf-8").splitlines()
