@@ -4,7 +4,7 @@ defaults:
   - data: demo            # demo | tatoeba | multi30k | multi30k_tok
   - model: bahdanau       # bahdanau | luong
   - tokenizer: word       # word | whitespace | subword
-  - experiment: null      # a whole recipe: fast | best
+  - experiment: null      # a whole recipe: fast | best | best_multi30k
   - sweep: null           # a ready sweep: teacher_forcing | architecture | optuna
   - cluster: local        # where a sweep runs: local | slurm
   - override hydra/job_logging: none
