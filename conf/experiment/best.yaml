@@ -7,4 +7,5 @@ tokenizer: {dropout: 0.05}
 data: {batch_tokens: 4000}
 loss: {rdrop: 1.0}
 optimizer: {weight_decay: 0.2, average: 0.997}
+schedule: {decay: 0.75}
 trainer: {max_steps: -1, max_epochs: 26}
