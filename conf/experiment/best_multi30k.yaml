@@ -2,7 +2,6 @@
 # The best recipe for Multi30K, whose few long sentences are soon learnt by heart.
 defaults: [best, _self_]
 
-model: {dropout: 0.3, word_dropout: 0.1}
-tokenizer: {dropout: 0.0}
+model: {dropout: 0.25}
 loss: {rdrop: 1.5}
-trainer: {max_epochs: 40}
+trainer: {max_steps: 3200}
