@@ -11,7 +11,8 @@ import torch
 from speed import DEVICE, PEER_SETTINGS, say, seconds, time_training
 
 from nmt import Translator, load_config
-from nmt.speed import hardware
+from nmt.speed.devices import describe_device
+from nmt.speed.memory import tune_memory
 from nmt.training import TranslationDataModule
 from nmt.training.trainer import silence_lightning
 
@@ -35,8 +36,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_intermixed_args()
     silence_lightning()
-    hardware.keep_freed_memory()
-    say("machine", f"{hardware.describe(torch.device(DEVICE))}, torch {torch.__version__}")
+    tune_memory()  # as the commands do
+    say("machine", f"{describe_device(torch.device(DEVICE))}, torch {torch.__version__}")
 
     settings = [f"data.path={arguments.corpus}", *arguments.overrides, *PEER_SETTINGS]
     folder, data = arguments.models, TranslationDataModule(load_config(*settings))
@@ -49,7 +50,7 @@ def main() -> None:
 
     load = partial(Translator.load, folder / "nmt.ckpt", beam_size=5, replace_unknown=False)
     as_trained, in_fp32 = load(), load(precision="32-true")
-    sources = data._splits.val.sources[:SENTENCES]
+    sources = data.splits.val.sources[:SENTENCES]
     systems = {
         "OpenNMT-py": lambda: others.opennmt_decoding(arguments.opennmt, folder),
         "nmt": lambda: our_decoding(as_trained, sources),

@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from nmt import Translator
 from nmt.data.sequences import Sequences
+from nmt.inference.checkpoint import load_checkpoint
+from nmt.inference.translator import build_engine
 from nmt.training import TranslationDataModule
 
 BATCH = 64
@@ -38,9 +39,9 @@ def tutorial_training(script: Path, corpus: Path, steps: int) -> float:
     return json.loads(output.splitlines()[-1])["pairs_per_s"]
 
 
-def tutorial_decoding(script: Path, translator: Translator, sentences: list[str]) -> float:
+def tutorial_decoding(script: Path, checkpoint: Path, sentences: list[str]) -> float:
     """Its greedy loop with our weights, so that both write sentences of the same length."""
-    engine, definitions = translator._engine, runpy.run_path(str(script))
+    engine, definitions = build_engine([load_checkpoint(checkpoint)], "auto", None), runpy.run_path(str(script))
     tutorial = definitions["load"]()
     model = definitions["build_model"](tutorial, tutorial.Config(), *engine.tokenizers.sizes).to(engine.device).eval()
     ours = re.compile("|".join(map(re.escape, TUTORIAL_NAMES)))
@@ -55,7 +56,7 @@ def tutorial_decoding(script: Path, translator: Translator, sentences: list[str]
 
 
 def write_tokenized(data: TranslationDataModule, folder: Path, held_out_sentences: int) -> None:
-    for name, corpus in data._splits.by_name().items():
+    for name, corpus in data.splits.by_name().items():
         for suffix, side in (("src", corpus.sources), ("tgt", corpus.targets)):
             lines = side if name == "train" else side[:held_out_sentences]
             text = "".join(" ".join(data.tokenizers.source.split(line)) + "\n" for line in lines)

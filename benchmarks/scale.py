@@ -21,7 +21,7 @@ def prepare(size: int, overrides: list[str]) -> None:
     """All that a run does with its data before the first step."""
     from nmt import load_config
     from nmt.training import TranslationDataModule
-    from nmt.training.display import describe_data
+    from nmt.training.data_summary import describe_data
 
     data = TranslationDataModule(load_config(*overrides))
     imports = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

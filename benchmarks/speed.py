@@ -18,12 +18,15 @@ from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from nmt import Translator, load_config
-from nmt.speed import hardware
+from nmt.inference.checkpoint import load_checkpoint
+from nmt.speed.devices import describe_device, device_type_of
+from nmt.speed.memory import tune_memory
+from nmt.speed.precision import resolve_precision
 from nmt.speed.products import linear
 from nmt.training import TranslationDataModule, TranslationModule
 from nmt.training.trainer import silence_lightning
 
-DEVICE = hardware.device_type_of("auto")
+DEVICE = device_type_of("auto")
 PEER_SIZE = ["model=luong", "model.decoder_size=512", "model.attention=additive", "model.attention_size=512"]
 PEER_SETTINGS = [*PEER_SIZE, "teacher_forcing.ratio=1"]
 BEAM_SENTENCES = 1500
@@ -100,8 +103,8 @@ def time_training(name: str, overrides: list[str], steps: int, save: Path, compi
     data = TranslationDataModule(config)
     module = TranslationModule(config, data.tokenizers)
     if compiled:
-        module.model.decoder.step = torch.compile(module.model.decoder.step, dynamic=True)
-    precision = hardware.resolve_precision(config.trainer["precision"], DEVICE)
+        module.model.step = torch.compile(module.model.step, dynamic=True)
+    precision = resolve_precision(config.trainer["precision"], DEVICE)
     watch = Stopwatch(warm_up=steps if DEVICE == "cuda" else 10)  # on a GPU, long enough to record most graphs
     settings = {"max_steps": steps + watch.warm_up, "limit_val_batches": 0, "gradient_clip_val": 1.0}
     trainer = trainer_for(precision, callbacks=[watch], logger=TensorBoardLogger(save.parent), **settings)
@@ -119,12 +122,12 @@ def time_training(name: str, overrides: list[str], steps: int, save: Path, compi
 
 
 def time_decoding(checkpoint: Path, data: TranslationDataModule, training_rate: float, tutorial: Path | None) -> None:
-    translator, sentences = Translator.load(checkpoint), data._splits.test.sources
+    translator, sentences = Translator.load(checkpoint), data.splits.test.sources
     translator.translate(sentences[:64])
     greedy = len(sentences) / seconds(lambda: translator.translate(sentences, beam_size=1))
     say("greedy, test split", f"{greedy:,.0f} sentences/s")
     if tutorial:
-        rate = others.tutorial_decoding(tutorial, translator, sentences)
+        rate = others.tutorial_decoding(tutorial, checkpoint, sentences)
         say("greedy: tutorial, same weights", f"{rate:,.0f} sentences/s, fp32; we are {greedy / rate:.2f} times that")
     some = sentences[:BEAM_SENTENCES]
     say("beam 5", f"{len(some) / seconds(lambda: translator.translate(some, beam_size=5)):,.0f} sentences/s")
@@ -136,9 +139,9 @@ def time_decoding(checkpoint: Path, data: TranslationDataModule, training_rate: 
 
     module = TranslationModule.load_from_checkpoint(checkpoint)
     with tempfile.TemporaryDirectory() as folder:
-        trainer = trainer_for(translator._engine.precision, logger=TensorBoardLogger(folder))
+        trainer = trainer_for(load_checkpoint(checkpoint).header.precision_on(DEVICE), logger=TensorBoardLogger(folder))
         validation = seconds(lambda: trainer.validate(module, data, verbose=False))
-    epoch = len(data._splits.train) / training_rate + validation
+    epoch = len(data.splits.train) / training_rate + validation
     say("validation", f"{validation:.1f} s, {validation / epoch:.1%} of an epoch")
 
     bare = first_output([sys.executable, "-c", "import torch; print(flush=True)"])
@@ -184,8 +187,8 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     arguments.data = [f"data.path={arguments.corpus}", *arguments.overrides]
     silence_lightning()
-    hardware.keep_freed_memory()
-    say("machine", f"{hardware.describe(torch.device(DEVICE))}, torch {torch.__version__}")
+    tune_memory()  # as the commands do
+    say("machine", f"{describe_device(torch.device(DEVICE))}, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         saved, spare = folder / "model.ckpt", folder / "other.ckpt"

@@ -73,6 +73,9 @@ trainer:                  # any argument of lightning.Trainer may be added
   log_every_n_steps: 20
   num_sanity_val_steps: 0
 
+callbacks: {}             # your own Lightning callbacks: callbacks.NAME._target_=module.Class, and its arguments
+loggers: {}               # the same for loggers, which work beside TensorBoard
+
 hydra:
   job: {name: train, chdir: false}
   output_subdir: null     # the run writes config.yaml itself, once it knows that the folder is free

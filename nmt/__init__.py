@@ -1,6 +1,6 @@
 """A workbench for recurrent neural machine translation.
 
-Public: the names below and those of `nmt.training`. Every other module is private.
+Public: the names below and those of `nmt.training` and `nmt.plugins`. Every other module is private.
 """
 
 from importlib import import_module

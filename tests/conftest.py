@@ -1,10 +1,13 @@
 import os
+import signal
+from contextlib import suppress
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
-from tests.support import reversal_pairs, train, write_pairs
+from tests.support import STARTED, reversal_pairs, train, write_pairs
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,6 +27,29 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NMT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("NMT_LEASE_DIR", str(tmp_path / "leases"))
+    monkeypatch.delenv("NMT_PLUGINS", raising=False)
+    yield
+    while STARTED:  # a sweep's jobs have groups of their own, and stop when their sweep dies
+        with STARTED.pop() as process, suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture(scope="session")
+def shared_run(tmp_path_factory):
+    """Trains a run once for all of pytest's workers. Tests must not change it."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "shared"
+    folder.mkdir(exist_ok=True)
+
+    def run(name, *overrides):
+        with FileLock(folder / "lock"):
+            if not (folder / "pairs.tsv").exists():
+                write_pairs(folder / "pairs.tsv", reversal_pairs(600))
+            if not (folder / name / "metrics.json").exists():
+                train(folder / name, folder / "pairs.tsv", *overrides)
+        return folder / name
+
+    return run
 
 
 @pytest.fixture(scope="session")
@@ -32,15 +58,12 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory):
-    """A finished run that has learnt most of the toy task. Tests must not change it."""
-    folder = tmp_path_factory.mktemp("trained")
-    train(folder / "run", write_pairs(folder / "pairs.tsv", reversal_pairs(600)), "trainer.max_epochs=4")
-    return folder / "run"
+def trained(shared_run):
+    """A finished run that has learnt most of the toy task."""
+    return shared_run("run", "trainer.max_epochs=4")
 
 
 @pytest.fixture(scope="session")
-def barely_trained(trained):
+def barely_trained(shared_run):
     """On the same split, with the same tokenizers."""
-    train(trained.parent / "barely", trained.parent / "pairs.tsv", "trainer.max_epochs=1", "model=luong")
-    return trained.parent / "barely"
+    return shared_run("barely", "trainer.max_epochs=1", "model=luong")

@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -23,7 +24,7 @@ import torch
 from nmt import load_config
 from nmt.data.batching import TrainingBatches, TrainingPairs
 from nmt.data.sequences import Sequences
-from nmt.model.seq2seq import Seq2Seq
+from nmt.model.building import build_model
 
 ROOT = Path(__file__).parents[1]
 TINY = [
@@ -37,6 +38,7 @@ TINY = [
     "trainer.precision=32-true",
 ]
 VOCABULARY = 13
+STARTED = []  # processes that the present test must end
 
 config_of = cache(load_config)
 
@@ -45,8 +47,7 @@ def tiny_model(architecture="bahdanau", vocabulary=VOCABULARY, seed=0, **changes
     """In float64 and without dropout. The sizes all differ, so that a mixed-up dimension cannot pass."""
     sizes = {"embedding_size": 5, "encoder_size": 4, "decoder_size": 8, "attention_size": 3}
     config = replace(config_of(f"model={architecture}", "model.dropout=0").model, **sizes | changes)
-    torch.manual_seed(seed)
-    return Seq2Seq(config, vocabulary, vocabulary).double()
+    return build_model(config, vocabulary, vocabulary, seed).double()
 
 
 def random_sentences(lengths, seed=0, vocabulary=VOCABULARY):
@@ -68,6 +69,10 @@ def gradients(model, loss):
     model.zero_grad()
     loss.backward()
     return {name: parameter.grad.clone() for name, parameter in model.named_parameters()}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 def reversal_pairs(count, seed=0):
@@ -135,21 +140,18 @@ def start(command, *arguments, env=None, **options):
     """Starts a command as a real process, in a process group of its own."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
     program = [sys.executable, "-c", f"from nmt.cli.{command} import main; main()", *map(str, arguments)]
-    return subprocess.Popen(program, env=os.environ | (env or {}), process_group=0, **options)
+    STARTED.append(subprocess.Popen(program, env=os.environ | (env or {}), process_group=0, **options))
+    return STARTED[-1]
 
 
 def finish(process, stdin=None):
-    try:
-        out, error = process.communicate(stdin, timeout=400)
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
-        raise
+    out, error = process.communicate(stdin)
     return Result(process.returncode, out, error)
 
 
-def wait_for(condition, seconds=200):
+def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.01)
+        time.sleep(0.03)
     return value

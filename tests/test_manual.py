@@ -11,16 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from nmt import Translator
 from nmt.data.presets import DEMO
-from nmt.model import attention
-from tests.support import ROOT, TINY, call, finish, lines_of, start, train
+from tests.support import ROOT, TINY, blocks, call, finish, lines_of, start
 
 SMALL = [*TINY, "trainer.max_epochs=1", "data.max_examples=200"]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -44,15 +38,6 @@ def test_the_readmes_offline_commands_and_the_api_examples():
 def test_ci_runs_the_readmes_test_command():
     (command,) = (block for block in blocks("README.md", "bash") if "pytest" in block)
     assert command in (ROOT / ".ci/run").read_text()
-
-
-def test_an_attention_function_of_ones_own(corpus, monkeypatch):
-    monkeypatch.setitem(attention.ATTENTIONS, "cosine", None)  # so that it is removed afterwards
-    exec(*blocks("docs/contributing.md", "python"), dict(vars(attention)))
-    train("run", corpus, "model.attention=cosine", "trainer.max_epochs=1")
-    translator = Translator.load("run", beam_size=2)
-    assert translator._engine.models[0].decoder.attention.temperature.item() != 5
-    assert translator.translate(["ba ca"])[0]
 
 
 def test_links_lead_somewhere():

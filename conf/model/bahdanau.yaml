@@ -1,6 +1,6 @@
 # Attends with the previous state, and feeds the context into the cell.
-architecture: bahdanau
-attention: additive       # additive | general | dot | none
+architecture: bahdanau    # bahdanau | luong, or a plug-in's name
+attention: additive       # additive | general | dot | none, or a plug-in's name
 cell: lstm                # lstm | gru
 embedding_size: 256
 encoder_size: 256         # each direction
@@ -19,3 +19,5 @@ word_dropout: 0.0         # whole embeddings, on both sides
 
 source_vectors: null      # a GloVe, word2vec or fastText text file to start the embeddings from
 target_vectors: null
+
+options: {}               # a plug-in's own settings: see docs/extending.md

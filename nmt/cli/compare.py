@@ -13,7 +13,8 @@ from nmt.errors import InputError
 from nmt.plots.curves import save_bleu_curves
 from nmt.reports import leaderboard
 from nmt.reports.leaderboard import Entry
-from nmt.runs.console import command, duration, log_to_terminal, short_path, table
+from nmt.runs.formatting import command, duration, short_path, table
+from nmt.runs.logs import log_to_terminal
 from nmt.storage import write_text
 
 log = logging.getLogger(__name__)

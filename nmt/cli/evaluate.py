@@ -7,12 +7,14 @@ from omegaconf import DictConfig
 
 from nmt.cli.exits import one_line_errors
 from nmt.cli.hydra_app import is_sweep, output_folder, run_app, typed_overrides
-from nmt.config.checking import parse
 from nmt.config.compose import plain
+from nmt.config.parsing import parse
 from nmt.config.schema import EvaluateConfig
 from nmt.errors import InputError
-from nmt.runs.console import log_to_file, log_to_terminal, table
 from nmt.runs.folder import RunFolder
+from nmt.runs.formatting import table
+from nmt.runs.logs import log_to_file, log_to_terminal
+from nmt.speed.memory import tune_memory
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ def main() -> None:
 
     with one_line_errors():
         log_to_terminal()
+        tune_memory()
         run_app("evaluate", task)
         if outcomes:
             _conclude(outcomes)
@@ -39,11 +42,11 @@ def _evaluate(settings: DictConfig) -> str:
     config = parse(EvaluateConfig, values)
     if RunFolder(folder).status_file.exists():
         raise InputError(f"{folder} holds a training run, whose metrics.json would be lost: choose another folder")
-    from nmt.reports.assessment import assess  # seconds of imports, which a mistyped setting need not wait for
+    from nmt.reports.evaluation_folder import write_evaluation  # slow, and a mistyped setting need not wait for it
 
     folder.mkdir(parents=True, exist_ok=True)
     with log_to_file(folder / "evaluate.log"):
-        metrics = assess(config, folder)
+        metrics = write_evaluation(config, folder)
     RunFolder(folder).write_config(values)
     return f"BLEU {metrics[f'{config.split}/bleu']:.2f}  chrF {metrics[f'{config.split}/chrf']:.2f}"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nmt.errors import InputError, Stopped
-from nmt.runs.console import printable
+from nmt.runs.formatting import printable
 
 
 @contextmanager

@@ -8,16 +8,14 @@ from omegaconf import DictConfig
 
 from nmt.cli.exits import one_line_errors
 from nmt.cli.hydra_app import is_sweep, output_folder, run_app, typed_overrides
-from nmt.cli.job import run_job
-from nmt.config.checking import parse
+from nmt.cli.run_job import run_job
 from nmt.config.compose import UNIQUE, plain
-from nmt.config.schema import Config
 from nmt.errors import InputError
-from nmt.runs.console import log_to_terminal
-from nmt.runs.job import COMMAND, Job, reproducing
+from nmt.runs.job_spec import COMMAND, Job, reproducing
+from nmt.runs.logs import log_to_terminal
 from nmt.runs.resume import resumed_job
 from nmt.sweep.plan import Plan, sweeping
-from nmt.sweep.task import run_sweep_job
+from nmt.sweep.worker import run_sweep_job
 
 
 def main() -> None:
@@ -33,12 +31,10 @@ def _task(settings: DictConfig) -> float | None:
     log_to_terminal()  # a sweep calls this in a worker process
     if is_sweep():
         return run_sweep_job(plain(settings), typed_overrides())
-    path, values = output_folder(), plain(settings)
-    config = parse(Config, values)
-    overrides = typed_overrides()
-    job = resumed_job(values, overrides) if config.resume else Job(str(path), values, reproducing(overrides))
-    trainer = parse(Config, job.config).trainer
-    if trainer.get("num_nodes", 1) > 1 and not config.resume and path.name.endswith(UNIQUE):
+    path, values, overrides = output_folder(), plain(settings), typed_overrides()
+    job = resumed_job(values, overrides) if values["resume"] else Job(str(path), values, reproducing(overrides))
+    trainer = job.config.trainer
+    if trainer.get("num_nodes", 1) > 1 and not job.resuming and path.name.endswith(UNIQUE):
         raise InputError("trainer.num_nodes above 1 needs hydra.run.dir, so that all nodes use one folder")
     if trainer.get("devices") != 1 or "strategy" in trainer:
         # Lightning starts the other ranks by running the command again, which must not go through Hydra twice.

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 from nmt.cli.exits import one_line_errors
 from nmt.cli.lines import input_groups
 from nmt.errors import InputError
-from nmt.runs.console import log_to_terminal, printable
+from nmt.runs.formatting import printable
+from nmt.runs.logs import log_to_terminal
+from nmt.speed.memory import tune_memory
 
 if TYPE_CHECKING:
     from nmt.inference.translation import Translation
@@ -52,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
 def _translate(arguments: argparse.Namespace) -> None:
     from nmt.inference.translator import Translator  # after the arguments, so that --help needs no torch
 
+    tune_memory()
     search = {
         "beam_size": arguments.beam,
         "beam_margin": arguments.beam_margin,
@@ -72,7 +75,7 @@ def _translate(arguments: argparse.Namespace) -> None:
         raise InputError("TEXT is not in this terminal's encoding; pass it on standard input with --encoding")
     line = 1
     for sentences in [arguments.text] if arguments.text else input_groups(arguments.encoding):
-        results = translator._translate(sentences, n_best, attention, translator._search, first_line=line)
+        results = translator.translate_n_best(sentences, n_best, attention=attention, first_line=line)
         for sentence, translations in zip(sentences, results, strict=True):
             text = _json(line, sentence, translations) if as_json else translations[0].text
             print(printable(text) if sys.stdout.isatty() else text)

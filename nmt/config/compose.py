@@ -17,8 +17,8 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from nmt.config.checking import flatten, parse, unknown_key
-from nmt.config.schema import Config
+from nmt.config.parsing import flatten, parse, unknown_key
+from nmt.config.schema import OPEN_GROUPS, Config
 from nmt.errors import InputError
 
 CONF_DIR = str(files("nmt.conf"))
@@ -55,9 +55,9 @@ def plain(config: DictConfig) -> dict[str, Any]:
 
 
 def forgiving(override: str) -> str:
-    """Lets trainer keys go with or without `+`, and paths without the inner quotes that Hydra's grammar wants."""
+    """Lets open groups' keys go with or without `+`, and paths without the inner quotes that Hydra wants."""
     key, equals, value = override.partition("=")
-    if equals and key.lstrip("+").startswith("trainer."):
+    if equals and key.lstrip("+").startswith(OPEN_GROUPS):
         return "++" + override.lstrip("+")
     if key == "data.delimiter" and len(value) in (1, 3) and value[0] not in "'\"":
         return f"{key}={_quoted(value)}"

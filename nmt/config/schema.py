@@ -3,12 +3,14 @@
 import io
 import math
 import re
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
 
-from nmt.config.checking import Rule, checked
 from nmt.config.limits import MAX_BEAM_SIZE, MAX_SENTENCE_TOKENS
+from nmt.config.parsing import Rule, parse
 from nmt.errors import InputError
+
+T = TypeVar("T")
 
 
 def _whole(low: int, high: int) -> Rule:
@@ -23,6 +25,8 @@ def _is_encoding(name: str) -> bool:
     return True
 
 
+Flag = Annotated[bool, Rule("true or false")]
+Index = Annotated[int, Rule("a whole number, 0 or more", lambda n: n >= 0)]
 Count = Annotated[int, Rule("a whole number above 0", lambda n: n > 0)]
 Size = Annotated[int, _whole(1, 16_384)]
 Layers = Annotated[int, _whole(1, 32)]
@@ -34,10 +38,10 @@ BelowOne = Annotated[float, Rule("a number from 0 to below 1", lambda x: 0 <= x 
 Location = Annotated[str, Rule("a path", bool)]
 Files = Location | Annotated[list[Location], Rule("[source_file,target_file]", bool)]
 Language = Annotated[str, Rule("a language code such as it", lambda code: bool(re.fullmatch("[a-z]{2,3}", code)))]
-Columns = Annotated[list[int], Rule("two columns such as [1,0]", lambda c: len(c) == len(set(c)) == 2 and min(c) >= 0)]
+Columns = Annotated[list[Index], Rule("two columns such as [1,0]", lambda c: len(c) == len(set(c)) == 2)]
 Ratios = Annotated[list[Share], Rule("three shares that sum to 1", lambda r: len(r) == 3 and math.isclose(sum(r), 1))]
 Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed", "64-true", "32", "bf16", "16", "64", 32, 16, 64]
-Devices = Count | Literal["auto", -1] | Annotated[list[int], Rule("a list of GPU numbers", bool)]
+Devices = Count | Literal["auto", -1] | Annotated[list[Index], Rule("a list of GPU numbers", bool)]
 Accelerator = Literal["auto", "cpu", "gpu", "cuda", "mps"]
 
 
@@ -53,7 +57,7 @@ class DataConfig:
     columns: Columns | None
     encoding: Annotated[str, Rule("a text encoding such as utf-8, utf-16 or cp1252", _is_encoding)]
     delimiter: Annotated[str, Rule("tab, ||| or one character", lambda d: d in ("tab", "|||") or len(d) == 1)] | None
-    quoted: bool | None
+    quoted: Flag | None
     ratios: Ratios
     split_by: Literal["pair", "sentence"]
     seed: Seed
@@ -76,8 +80,8 @@ class DataConfig:
 @dataclass(frozen=True)
 class TokenizerConfig:
     name: Literal["word", "whitespace", "subword"]
-    lowercase: bool
-    joint: bool
+    lowercase: Flag
+    joint: Flag
     min_freq: Count
     vocab_size: Annotated[int, _whole(5, 1_000_000)] | None
     dropout: BelowOne
@@ -91,8 +95,8 @@ class TokenizerConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    architecture: Literal["bahdanau", "luong"]
-    attention: str  # checked against the classes in model/attention.py
+    architecture: str  # these two are checked in model/building.py, once the plug-ins are loaded
+    attention: str
     cell: Literal["lstm", "gru"]
     embedding_size: Size
     encoder_size: Size
@@ -100,7 +104,7 @@ class ModelConfig:
     attention_size: Size
     encoder_layers: Layers
     decoder_layers: Layers
-    layer_norm: bool
+    layer_norm: Flag
     tie_embeddings: Literal["none", "target", "all"]
     dropout: BelowOne
     embedding_dropout: BelowOne
@@ -109,10 +113,15 @@ class ModelConfig:
     word_dropout: BelowOne
     source_vectors: Location | None
     target_vectors: Location | None
+    options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.attention == "dot" and self.decoder_size not in (self.encoder_size, 2 * self.encoder_size):
             raise InputError("model.attention=dot needs model.decoder_size to be once or twice model.encoder_size")
+
+    def read_options(self, schema: type[T]) -> T:
+        """`model.options` as an instance of a plug-in's dataclass. A wrong key or type gets a one-line error."""
+        return parse(schema, self.options, "model.options")
 
 
 @dataclass(frozen=True)
@@ -158,19 +167,19 @@ class SearchConfig:
     length_penalty: Annotated[float, Rule("a number from 0 to 5", lambda x: 0 <= x <= 5)]
     max_length: Annotated[int, _whole(1, 2 * MAX_SENTENCE_TOKENS)]
     max_length_ratio: Positive | None
-    replace_unknown: bool
+    replace_unknown: Flag
 
 
 @dataclass(frozen=True)
 class BleuConfig:
-    lowercase: bool
+    lowercase: Flag
     tokenize: Literal["13a", "none", "intl", "char", "zh", "ja-mecab", "ko-mecab", "flores101", "flores200"] | None
 
 
 @dataclass(frozen=True)
 class SpeedConfig:
-    fast_path: bool
-    cuda_graphs: bool
+    fast_path: Flag
+    cuda_graphs: Flag
     max_graphs: Count
 
 
@@ -180,6 +189,7 @@ class JobsConfig:
     cores: Count | None
 
 
+OPEN_GROUPS = ("trainer.", "model.options.", "callbacks.", "loggers.")  # these take keys that conf/ does not list
 _OrNoLimit = Count | Literal[-1]
 # Lightning's own signature vouches for the other arguments.
 TRAINER_RULES: dict[str, Any] = {
@@ -199,7 +209,7 @@ TRAINER_RULES: dict[str, Any] = {
 @dataclass(frozen=True)
 class Config:
     seed: Seed
-    test: bool
+    test: Flag
     resume: Location | None
     init_from: Location | None
     save_every_minutes: Positive
@@ -216,10 +226,12 @@ class Config:
     speed: SpeedConfig
     jobs: JobsConfig
     trainer: dict[str, Any]
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    loggers: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in self.trainer.keys() & TRAINER_RULES.keys():
-            checked(f"trainer.{name}", self.trainer[name], TRAINER_RULES[name])
+            parse(TRAINER_RULES[name], self.trainer[name], f"trainer.{name}")
         if self.model.tie_embeddings == "all" and not self.tokenizer.joint:
             raise InputError("model.tie_embeddings=all needs tokenizer.joint=true")
         if self.speed.cuda_graphs and self.model.cell != "lstm":

@@ -21,12 +21,13 @@ _POSITIONS_PER_TOKEN = 128
 @dataclass  # not frozen, since Lightning rebuilds batches field by field
 class Batch:
     source: Tensor  # [B, S]
-    source_lengths: Tensor  # [B]; stays on the host, where packing wants it
+    source_lengths: Tensor  # [B]; stays on the host
     target: Tensor  # [B, T]
     scored: Tensor  # where the real tokens are in target.flatten(); found here so that the step need not wait for it
     loss_scale: float  # turns this share's summed loss into the mean over all ranks and accumulated batches
     pairs: int  # over all ranks
     tokens: int
+    step_tokens: int  # over the accumulated batches too
 
     def to(self, device: torch.device) -> "Batch":
         names = ("source", "target", "scored")
@@ -76,19 +77,19 @@ class TrainingBatches:
         tokens = np.array([targets.lengths[rows].sum() for rows in batches])
         for index in range(self._position, len(batches)):
             first = index - index % self.accumulate
-            # DDP divides by the ranks, and Lightning by the accumulated batches.
-            scale = self.ranks * self.accumulate / tokens[first : first + self.accumulate].sum()
             self._position = index + 1
-            yield self._share(batches[index], sources, targets, float(scale))
+            yield self._share(batches[index], sources, targets, int(tokens[first : first + self.accumulate].sum()))
         self._position = 0
 
-    def _share(self, rows: np.ndarray, sources: Sequences, targets: Sequences, scale: float) -> Batch:
+    def _share(self, rows: np.ndarray, sources: Sequences, targets: Sequences, step_tokens: int) -> Batch:
+        scale = self.ranks * self.accumulate / step_tokens  # DDP divides by the one, and Lightning by the other
         own = rows[self.rank :: self.ranks]
         if not len(own):  # fewer pairs than ranks: this rank still steps, with no weight
             own, scale = rows[:1], 0.0
         target, _ = targets.padded(own)
         scored = (target.flatten() != PAD).nonzero().squeeze(1)
-        return Batch(*sources.padded(own), target, scored, scale, len(rows), int(targets.lengths[rows].sum()))
+        tokens = int(targets.lengths[rows].sum())
+        return Batch(*sources.padded(own), target, scored, scale, len(rows), tokens, step_tokens)
 
     @property
     def sampler(self) -> "TrainingBatches":

@@ -23,7 +23,7 @@ class Translation:
 
     def save_attention(self, path: str | os.PathLike[str]) -> None:
         """Draws the attention map, as PNG, SVG or PDF."""
-        from nmt.plots.attention import attention_figure  # matplotlib takes long to import
+        from nmt.plots.attention_map import attention_figure  # matplotlib takes long to import
         from nmt.plots.canvas import save
 
         if self.attention is None or not self.attention.any():

@@ -14,7 +14,7 @@ class Embedding(nn.Module):
         self.word_dropout = nn.Dropout1d(config.word_dropout)
         self.dropout = nn.Dropout(config.embedding_dropout)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        """[...] -> [..., embedding]"""
-        rows = self.word_dropout(self.table(tokens.flatten()) * self.scale)
-        return self.dropout(rows).unflatten(0, tokens.shape)
+    def forward(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
+        """[...] -> [..., embedding]. Any encoding of the `positions` is added before dropout."""
+        rows = self.word_dropout(self.table(tokens.flatten()) * self.scale).unflatten(0, tokens.shape)
+        return self.dropout(rows if positions is None else rows + positions)

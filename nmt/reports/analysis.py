@@ -8,9 +8,8 @@ from operator import and_, or_
 import numpy as np
 
 from nmt.config.schema import SearchConfig
-from nmt.inference.batches import text_batches
+from nmt.evaluation.result import Evaluation
 from nmt.inference.engine import Engine
-from nmt.inference.evaluation import Evaluation
 from nmt.inference.translation import Translation
 from nmt.metrics.significance import half_interval, paired_p_value, resampled_scores
 from nmt.text.symbols import UNK
@@ -101,6 +100,5 @@ def attention_samples(
     samples = []
     for place in np.unique(np.linspace(0, 0.95 * len(ranked), _MAPS).astype(int)):
         row = int(ranked[place])
-        (batch,) = text_batches(engine.tokenizers, [system.corpus.sources[row]], None, 1, engine.device.type)
-        samples.append((row, engine.translate(batch, search, attention=True)[0][0]))
+        samples.append((row, engine.attention_sample(system.corpus.sources[row], search)))
     return [(row, translation) for row, translation in samples if translation.alignment]

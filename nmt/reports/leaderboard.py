@@ -1,18 +1,19 @@
 """Ranking runs by validation BLEU. Test scores are shown and never used."""
 
+import re
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nmt.config.checking import flatten
+from nmt.config.parsing import flatten
 from nmt.config.schema import BleuConfig
 from nmt.errors import InputError
 from nmt.metrics.overlap import overlap_metrics
 from nmt.metrics.significance import SIGNIFICANCE_LEVEL, paired_p_value, resampled_scores
 from nmt.runs.folder import RunFolder
-from nmt.runs.job import override_key
+from nmt.runs.job_spec import override_key
 
 # Where a config group's choice shows among the settings.
 _GROUP_KEYS = {"model": "model.architecture", "tokenizer": "tokenizer.name", "data": "data.preset"}
@@ -34,6 +35,10 @@ class Entry:
     def history(self) -> list[dict[str, float]]:
         return self.status.get("history", [])
 
+    def values(self, keys: Iterable[str]) -> str:
+        """Equal for equal settings, whether a number was stored as 1 or as 1.0."""
+        return re.sub(r"\.0(?=[,\]])", "", repr([self.settings.get(key) for key in keys]))
+
 
 def ranked_entries(folders: Iterable[Path]) -> list[Entry]:
     found = {path.parent.resolve(): path.parent for folder in folders for path in sorted(folder.rglob("status.json"))}
@@ -47,7 +52,7 @@ def differing_keys(entries: list[Entry]) -> list[str]:
     """The settings that were typed and differ, then any other difference that those do not account for."""
 
     def variety(keys: list[str]) -> int:
-        return len({repr([entry.settings.get(key) for key in keys]) for entry in entries})
+        return len({entry.values(keys) for entry in entries})
 
     typed = (_key(override) for entry in entries for override in entry.status.get("overrides", []))
     keys = [key for key in dict.fromkeys(typed) if variety([key]) > 1]
@@ -62,7 +67,7 @@ def seed_groups(entries: list[Entry], keys: list[str]) -> list[list[Entry]]:
     groups: dict[str, list[Entry]] = {}
     for entry in entries:
         if entry.state == "finished" and entry.bleu is not None:
-            groups.setdefault(repr([entry.settings.get(key) for key in keys if key != "seed"]), []).append(entry)
+            groups.setdefault(entry.values(key for key in keys if key != "seed"), []).append(entry)
     return sorted(groups.values(), key=lambda group: -statistics.mean(entry.metrics["val/bleu"] for entry in group))
 
 

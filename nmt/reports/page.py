@@ -7,8 +7,8 @@ import jinja2
 import numpy as np
 
 from nmt.config.schema import Config
+from nmt.evaluation.result import SCORE_NAMES, Evaluation
 from nmt.inference.engine import Engine
-from nmt.inference.evaluation import SCORE_NAMES, Evaluation
 from nmt.metrics.significance import SIGNIFICANCE_LEVEL, resample_count
 from nmt.reports import analysis
 from nmt.storage import write_text

@@ -20,22 +20,26 @@ Notes = list[tuple[Tensor, Tensor]]  # (input, gradient of the output) for each 
 
 
 class DeferredGradients(TorchFunctionMode):
-    """For one forward pass. It takes over the linear maps, embeddings and LSTM cells that the model calls."""
+    """For one forward pass. It takes over the usual linear maps, embeddings and LSTM cells; the rest run as ever."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._gathered: dict[tuple[int, bool], tuple[Tensor, Notes]] = {}
+        self._gathered: dict[tuple[int, int | None], tuple[Tensor, Notes]] = {}
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func is F.linear and isinstance(args[1], nn.Parameter):
-            return self._linear(*args, **(kwargs or {}))
-        if func is torch.lstm_cell:
-            return self._lstm_cell(*args)
-        if func is F.embedding and torch.is_grad_enabled():
-            return _Lookup.apply(args[0], *self._gather(args[1], padding_id=(kwargs or {})["padding_idx"]))
-        return func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if func is F.linear and not kwargs and args[0].dim() > 1 and _is_weight(args[1]):
+            return self._linear(*args)
+        if func is getattr(torch, "lstm_cell", None) and len(args) == 6 and args[4] is not None:
+            if _is_weight(args[2]) and _is_weight(args[3]):
+                return self._lstm_cell(*args)
+        elif func is F.embedding and torch.is_grad_enabled() and _is_weight(args[1]) and args[0].dim():
+            padding_id = -1 if kwargs.get("padding_idx") is None else kwargs["padding_idx"] % len(args[1])
+            if not any(map(kwargs.get, ("max_norm", "scale_grad_by_freq", "sparse"))):
+                return _Lookup.apply(args[0], *self._gather(args[1], padding_id))
+        return func(*args, **kwargs)
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         cast, notes = self._gather(weight)
@@ -51,12 +55,17 @@ class DeferredGradients(TorchFunctionMode):
         return o.sigmoid() * c.tanh(), c
 
     def _gather(self, weight: Tensor, padding_id: int | None = None) -> tuple[Tensor, Notes]:
-        key = id(weight), padding_id is None  # a tied weight is both a table and a linear map
+        """A table has a `padding_id`, which is -1 if no row is for padding. A linear map has none."""
+        key = id(weight), padding_id  # a tied weight is both a table and a linear map
         if key not in self._gathered:
             notes: Notes = []
             with torch.enable_grad():  # the first use may be the choice of a fed-back token
                 self._gathered[key] = _Gather.apply(weight, notes, padding_id), notes
         return self._gathered[key]
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) and tensor.dim() == 2 and tensor.requires_grad
 
 
 class _Gather(Function):
@@ -76,7 +85,10 @@ class _Gather(Function):
         ctx.notes.clear()
         if ctx.padding_id is None:
             return gradients.T @ inputs, None, None
-        return torch.ops.aten.embedding_dense_backward(gradients, inputs, ctx.rows, ctx.padding_id, False), None, None
+        table = gradients.new_zeros(ctx.rows, gradients.size(1)).index_add_(0, inputs, gradients)
+        if ctx.padding_id >= 0:
+            table[ctx.padding_id] = 0
+        return table, None, None
 
 
 class _Linear(Function):

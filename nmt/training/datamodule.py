@@ -1,4 +1,5 @@
 import logging
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,15 +14,12 @@ from nmt.data.corpus import Corpus
 from nmt.data.sequences import Sequences
 from nmt.data.splits import Splits, load_splits
 from nmt.errors import InputError
-from nmt.inference.batches import TextBatch, text_batches
+from nmt.evaluation.translating import ReferencedBatch, referenced_batches
 from nmt.text.normalize import sentence_hashes
 from nmt.text.subwords import SubwordTokenizer
 from nmt.text.tokenizers import Tokenizers
 
 log = logging.getLogger(__name__)
-
-# A batch with the references of its sentences. A rank that has no batch gets (None, []), since it must take part.
-ScoredBatch = tuple[TextBatch | None, list[list[str]]]
 
 
 class TranslationDataModule(LightningDataModule):
@@ -34,37 +32,37 @@ class TranslationDataModule(LightningDataModule):
 
     @cached_property
     def tokenizers(self) -> Tokenizers:
-        train = self._splits.train
+        train = self.splits.train
         return self._given_tokenizers or Tokenizers.train(train.sources, train.targets, self.config.tokenizer)
 
     def train_dataloader(self) -> "_Loader":
         accumulate = self.trainer.accumulate_grad_batches if self.trainer else 1
-        return TrainingBatches(self._pairs, self.config.data, self.config.seed, *self._place(), accumulate)
+        return TrainingBatches(self.pairs, self.config.data, self.config.seed, *self._place(), accumulate)
 
     def val_dataloader(self) -> "_Loader":
-        return self._scored_batches(self._splits.val, beam_size=1)
+        return self._scored_batches(self.splits.val, beam_size=1)
 
     def test_dataloader(self) -> "_Loader":
-        return self._scored_batches(self._splits.test, self.config.search.beam_size)
+        return self._scored_batches(self.splits.test, self.config.search.beam_size)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch.to(device) if isinstance(batch, Batch) else batch
 
     @cached_property
-    def _splits(self) -> Splits:
+    def splits(self) -> Splits:
         return load_splits(self.config.data)
 
     @cached_property
-    def _fingerprint(self) -> dict[str, str]:
-        return self._splits.fingerprint()
+    def fingerprint(self) -> dict[str, str]:
+        return self.splits.fingerprint()
 
     @cached_property
-    def _source_hashes(self) -> np.ndarray:
-        return np.unique(sentence_hashes(self._splits.train.sources)[self._pairs.kept])
+    def source_hashes(self) -> np.ndarray:
+        return np.unique(sentence_hashes(self.splits.train.sources)[self.pairs.kept])
 
     @cached_property
-    def _pairs(self) -> TrainingPairs:
-        train, config, (source, target) = self._splits.train, self.config.data, vars(self.tokenizers).values()
+    def pairs(self) -> TrainingPairs:
+        train, config, (source, target) = self.splits.train, self.config.data, vars(self.tokenizers).values()
         sources = Sequences.of(map(source.encode, train.sources))
         targets = Sequences.of(map(target.encode, train.targets))
         limits = [min(n or np.inf, MAX_SENTENCE_TOKENS) for n in (config.max_source_tokens, config.max_target_tokens)]
@@ -84,14 +82,14 @@ class TranslationDataModule(LightningDataModule):
     def _scored_batches(self, corpus: Corpus, beam_size: int) -> "_Loader":
         rank, ranks = self._place()
         device_type = self.trainer.strategy.root_device.type if self.trainer else "cpu"
-        batches = text_batches(self.tokenizers, corpus.sources, corpus.targets, beam_size, device_type)
-        return _Batches([(one, corpus.select(one.rows).references) for one in batches[rank::ranks]] or [(None, [])])
+        batches = referenced_batches(self.tokenizers, corpus, beam_size, device_type)
+        return _Batches(batches[rank::ranks] or [()])  # a rank without a batch must still take part
 
 
 class _Batches:
     """Lightning would take a plain list for several loaders."""
 
-    def __init__(self, batches: list[ScoredBatch]) -> None:
+    def __init__(self, batches: Sequence[ReferencedBatch | tuple[()]]) -> None:
         self._batches = batches
 
     def __len__(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nmt.speed.hardware import has_native_bf16
+from nmt.speed.precision import has_native_bf16
 
 _MOMENTUM = 0.95
 _ADAM_RMS = 0.2  # the usual size of an entry in Adam's update; matching it lets both share a rate and a decay
@@ -37,9 +37,9 @@ class Muon(torch.optim.AdamW):
         if not state:
             state.update(momentum=torch.zeros_like(weight), step=torch.zeros(()))  # AdamW loads no state without a step
         state["momentum"].lerp_(gradient, 1 - _MOMENTUM)
-        direction = orthogonalized(gradient.lerp(state["momentum"], _MOMENTUM))
+        direction = orthogonalized(gradient.lerp(state["momentum"], _MOMENTUM).flatten(1))  # a filter is one long row
         weight.mul_(1 - group["lr"] * group["weight_decay"])
-        weight.add_(direction, alpha=-group["lr"] * _ADAM_RMS * max(weight.shape) ** 0.5)
+        weight.add_(direction.reshape_as(weight), alpha=-group["lr"] * _ADAM_RMS * max(direction.shape) ** 0.5)
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:

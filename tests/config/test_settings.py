@@ -2,10 +2,11 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from nmt import InputError, load_config
-from nmt.model.seq2seq import Seq2Seq
+from nmt import InputError, Translator, load_config
+from nmt.model.building import build_model
 from tests.support import ROOT, call
 
 CHOICES = [f"{p.parent.name}={p.stem}" for p in sorted(ROOT.glob("conf/*/*.yaml")) if not p.stem.startswith("_")]
@@ -13,12 +14,12 @@ CHOICES = [f"{p.parent.name}={p.stem}" for p in sorted(ROOT.glob("conf/*/*.yaml"
 
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_config_composes_into_a_model(choice):
-    assert Seq2Seq(load_config(choice).model, 10, 10).decoder.output.out_features == 10
+    assert build_model(load_config(choice).model, 10, 10).output.out_features == 10
 
 
 def test_the_defaults_are_the_additive_tutorials():
     config = load_config()
-    assert sum(p.numel() for p in Seq2Seq(config.model, 9266, 6341).parameters()) == 14_960_837
+    assert sum(p.numel() for p in build_model(config.model, 9266, 6341).parameters()) == 14_960_837
     assert (config.data.batch_size, config.optimizer.lr, config.teacher_forcing.ratio) == (64, 1e-3, 0.5)
     assert (config.model.embedding_dropout, config.tokenizer.min_freq, config.search.max_length) == (0.2, 2, 40)
     assert (config.trainer["max_epochs"], config.trainer["gradient_clip_val"], config.data.seed) == (12, 1, 42)
@@ -56,6 +57,17 @@ def test_the_defaults_are_the_additive_tutorials():
         ("+trainer.limit_train_batches=-0.5", "trainer.limit_train_batches"),
         ("-m jobs.per_gpu=0", "jobs.per_gpu"),
         ("resume=nowhere", "nowhere"),
+        ("data.ratios=[1,0,0]", "above 0 for both training and validation"),
+        ("data.ratios=[0,0.5,0.5]", "above 0 for both training and validation"),
+        ("trainer.profiler={a:1}", "trainer.profiler must be"),
+        ("trainer.gradient_clip_algorithm=[1]", "trainer.gradient_clip_algorithm must be"),
+        ("trainer.logger={a:1}", "loggers.NAME._target_"),
+        ("trainer.callbacks=[a]", "callbacks.NAME._target_"),
+        ("callbacks.mine.size=1", "callbacks.mine._target_"),
+        ("callbacks.mine._target_=no.Such", "callbacks.mine: "),
+        ("loggers.mine._target_=builtins.dict", "must name a Lightning Logger"),
+        ("model.architecture=mine", "NMT_PLUGINS"),
+        ("model.options=3", "model.options is a group"),
     ],
 )
 def test_a_mistake_gets_one_line_that_names_it(override, named, capsys):
@@ -86,3 +98,9 @@ def test_trainer_keys_go_with_or_without_a_plus():
 def test_the_python_api_raises_the_same_message():
     with pytest.raises(InputError, match=re.escape("teacher_forcing.ratio must be a number from 0 to 1, not 2")):
         load_config("teacher_forcing.ratio=2")
+
+
+def test_numpy_scalars_are_settings(trained):
+    translator = Translator.load(trained, beam_size=np.int64(2), replace_unknown=np.True_)
+    found = translator.translate_n_best(["ba ca"], np.int32(2), length_penalty=np.float32(0.5))
+    assert found == Translator.load(trained, beam_size=2).translate_n_best(["ba ca"], 2, length_penalty=0.5)

@@ -6,22 +6,6 @@ import pytest
 import torch
 
 from nmt import InputError, Translator
-from tests.support import call, read_json
-
-FORMAT_1 = Path(__file__).with_name("format-1")
-
-
-@pytest.mark.parametrize("name", ["word", "subword"])
-def test_format_1_still_translates_as_it_did(name):
-    expected = read_json(FORMAT_1 / "expected.json")[name]
-    assert Translator.load(FORMAT_1 / f"{name}.ckpt", device="cpu").translate(expected) == list(expected.values())
-
-
-def test_a_format_1_run_still_resumes_and_ranks():
-    shutil.copytree(FORMAT_1 / "run", "run")
-    assert call("train", "resume=run", "trainer.max_epochs=2", f"data.path={FORMAT_1 / 'pairs.tsv'}").code == 0
-    assert [entry["epoch"] for entry in read_json("run/status.json")["history"]] == [1, 2]
-    assert "finished" in call("compare", "run").out
 
 
 def test_a_checkpoint_stands_alone_and_holds_plain_data(trained):

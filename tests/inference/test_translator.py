@@ -6,7 +6,7 @@ import torch
 
 from nmt import InputError, Translator
 from nmt.text.symbols import UNK
-from tests.inference.test_checkpoint import FORMAT_1
+from tests.inference.test_format_1 import FORMAT_1
 
 
 @pytest.fixture

@@ -2,11 +2,12 @@ import pytest
 import sacrebleu
 from sacrebleu.metrics import BLEU
 from sacrebleu.significance import PairedTest
+from torchmetrics.functional.text.rouge import rouge_score
 
 from nmt.config.schema import BleuConfig
+from nmt.evaluation.result import Evaluation, Output
 from nmt.metrics.overlap import overlap_metrics
 from nmt.metrics.rouge import rouge
-from nmt.metrics.running import RunningScores
 from nmt.metrics.significance import half_interval, paired_p_value, resampled_scores
 from tests.support import reversal_pairs
 
@@ -17,10 +18,10 @@ METRICS = overlap_metrics(BleuConfig(lowercase=True, tokenize=None), "en")
 
 def test_batches_add_up_to_sacrebleus_scores():
     references = [REFERENCES, [line.replace("Bo", "Co", 1) for line in REFERENCES]]
-    running = RunningScores(METRICS)
-    for rows in (slice(0, 7), slice(7, None)):
-        running.update(OUTPUTS[rows], [lines[rows] for lines in references], loss=3.0, tokens=2)
-    assert running.compute() == pytest.approx(
+    outputs = [Output(row, "", [lines[row] for lines in references], OUTPUTS[row], 3.0, 2) for row in range(60)]
+    evaluation = Evaluation.of(outputs[7:] + outputs[:7], BleuConfig(True, None), "en", cased=False)
+    assert evaluation.hypotheses == OUTPUTS
+    assert evaluation.main_scores == pytest.approx(
         {
             "bleu": sacrebleu.corpus_bleu(OUTPUTS, references, lowercase=True).score,
             "chrf": sacrebleu.CHRF(lowercase=True).corpus_score(OUTPUTS, references).score,
@@ -46,6 +47,13 @@ def test_rouge_reads_any_script():
     scores = rouge(["Кот спит на окне."], [["кот спит у окне"]], lowercase=True)
     assert scores == pytest.approx({"rouge1": 75, "rouge2": 100 / 3, "rougeL": 75}, abs=1e-3)
     assert rouge(["猫在睡"], [["狗在睡"]], lowercase=True)["rouge2"] == pytest.approx(50)
+
+
+def test_rouge_is_torchmetrics_own():
+    references = [REFERENCES, [line[3:] + " Co" for line in REFERENCES]]
+    theirs = rouge_score(OUTPUTS, list(zip(*references, strict=True)), rouge_keys=("rouge1", "rouge2", "rougeL"))
+    ours = rouge(OUTPUTS, references, lowercase=True)
+    assert ours == pytest.approx({name: 100 * theirs[f"{name}_fmeasure"].item() for name in ours}, rel=1e-5)
 
 
 def test_intervals_and_p_values_are_sacrebleus():

@@ -96,7 +96,7 @@ def test_logits_and_gradients_follow_the_equations(architecture, attention, laye
         expected = plain_batch(model, architecture, attention, batch, forced)
         expected_loss = F.cross_entropy(expected, batch.target[real], reduction="sum", label_smoothing=0.1)
         objective = Objective(model, LossConfig(label_smoothing=0.1, rdrop=0), fast)
-        loss = objective(batch.source, batch.source_lengths, batch.target, forced, batch.scored)
+        loss = objective(batch.source, batch.target, forced, batch.scored)
         torch.testing.assert_close(loss, expected_loss)
         torch.testing.assert_close(gradients(model, loss), gradients(model, expected_loss))
 
@@ -125,11 +125,10 @@ def test_padding_and_batch_order_change_nothing(architecture, changes):
 def test_half_precision_is_finite_and_ignores_padding(architecture, dtype):
     model, batch = tiny_model(architecture).float(), batch_of((60, 1), (1, 40))
     with torch.autocast("cpu", dtype):
-        memory, state = model.encode(batch.source, batch.source_lengths)
-        weights = model.decoder.step(batch.target[:, 0], state, memory).attention
+        weights = model.step(batch.target[:, 0], model.start(batch.source)).attention
         objective = Objective(model, LossConfig(0.1, 0), fast=True)
-        loss = objective(batch.source, batch.source_lengths, batch.target, [False] * 99, batch.scored)
-    assert weights[memory.padding].eq(0).all() and loss.isfinite()
+        loss = objective(batch.source, batch.target, [False] * 99, batch.scored)
+    assert weights[batch.source == PAD].eq(0).all() and loss.isfinite()
     assert all(gradient.isfinite().all() for gradient in gradients(model, loss).values())
 
 

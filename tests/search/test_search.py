@@ -5,9 +5,9 @@ import torch
 
 from nmt.config.schema import SearchConfig
 from nmt.search.beam import beam_search
-from nmt.search.captured import CapturedGreedy
 from nmt.search.decoding import Decoding
 from nmt.search.forced import force
+from nmt.search.graph_greedy import CapturedGreedy
 from nmt.search.greedy import greedy_search
 from nmt.search.rules import Rules, length_limits
 from nmt.text.symbols import BOS, EOS, PAD
@@ -28,7 +28,7 @@ def models(request):
 
 
 def begin(models, sources=SOURCES):
-    return Decoding.start(models, *padded(sources))
+    return Decoding.start(models, padded(sources)[0])
 
 
 def log_probability(models, source, ids, ended=True):

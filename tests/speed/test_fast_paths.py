@@ -5,8 +5,9 @@ import torch.nn.functional as F
 from nmt.config.schema import LossConfig
 from nmt.speed.cross_entropy import CrossEntropy
 from nmt.speed.graphs import padded_size
+from nmt.speed.precision import resolve_precision
 from nmt.speed.products import linear
-from nmt.training.captured import CapturedObjective
+from nmt.training.graph_objective import CapturedObjective
 from nmt.training.objective import Objective, token_losses
 from tests.support import batch_of, gradients, tiny_model
 
@@ -19,7 +20,7 @@ VARIANTS = [
 
 
 def plain_loss(model, config, batch, forced):
-    return Objective(model, config, fast=False)(batch.source, batch.source_lengths, batch.target, forced, None)
+    return Objective(model, config, fast=False)(batch.source, batch.target, forced, None)
 
 
 @pytest.mark.parametrize("architecture", ["bahdanau", "luong"])
@@ -31,7 +32,7 @@ def test_the_fast_path_gives_the_plain_gradients(architecture, changes, config):
     torch.manual_seed(1)
     expected = gradients(model, plain_loss(model, config, batch, forced))
     torch.manual_seed(1)
-    loss = Objective(model, config, fast=True)(batch.source, batch.source_lengths, batch.target, forced, batch.scored)
+    loss = Objective(model, config, fast=True)(batch.source, batch.target, forced, batch.scored)
     torch.testing.assert_close(gradients(model, loss), expected)
 
 
@@ -40,7 +41,7 @@ def test_the_fast_path_holds_in_fp32_where_other_kernels_run(architecture):
     model, batch, config = tiny_model(architecture), batch_of((30, 1, 7)), LossConfig(0.1, 0)
     expected = gradients(model, plain_loss(model, config, batch, [True] * 9))
     objective = Objective(model.float(), config, fast=True)
-    loss = objective(batch.source, batch.source_lengths, batch.target, [True] * 9, batch.scored)
+    loss = objective(batch.source, batch.target, [True] * 9, batch.scored)
     torch.testing.assert_close(gradients(model, loss), expected, check_dtype=False, rtol=1e-4, atol=1e-5)
 
 
@@ -86,3 +87,12 @@ def test_the_loss_holds_on_more_logits_than_fit_the_cache(config):
     expected = token_losses(logits, labels, config)
     torch.testing.assert_close(losses, expected)
     torch.testing.assert_close(*(torch.autograd.grad(one, logits, weights) for one in (losses, expected)))
+
+
+def test_private_torch_calls_may_go(monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
+        monkeypatch.delattr(torch.cpu, name)
+    x, weight = torch.randn(300, 256), torch.randn(400, 256)
+    assert torch.equal(linear(x, weight), F.linear(x, weight))
+    assert resolve_precision("auto", "cpu") == "32-true"

@@ -5,11 +5,11 @@ import torch
 
 from nmt import Translator
 from nmt.config.schema import LossConfig
-from nmt.search.captured import CapturedGreedy
 from nmt.search.decoding import Decoding
+from nmt.search.graph_greedy import CapturedGreedy
 from nmt.search.greedy import greedy_search
 from nmt.search.rules import Rules
-from nmt.training.captured import CapturedObjective
+from nmt.training.graph_objective import CapturedObjective
 from nmt.training.objective import Objective
 from tests.support import TINY, batch_of, call, finish, gradients, read_json, start, tiny_model, train, weights_of
 
@@ -28,7 +28,7 @@ def test_captured_equals_eager_as_batches_weights_and_the_ratio_change(architect
     graphs, eager = captured(model), Objective(model, LossConfig(0.1, 0), fast=False)
     for seed, ratio in enumerate([1, 1, 0, 1 - 1e-7, 0]):  # the last three replay one graph
         batch = batch_of(seed=seed).to(CUDA)
-        loss = eager(batch.source, batch.source_lengths, batch.target, [ratio > 0.5] * 9, batch.scored)
+        loss = eager(batch.source, batch.target, [ratio > 0.5] * 9, batch.scored)
         expected = gradients(model, loss)
         del loss
         torch.testing.assert_close(gradients(model, graphs(batch, ratio)), expected)
@@ -45,7 +45,7 @@ def test_captured_decoding_equals_eager():
     model, rules, search = tiny_model().to(CUDA).eval(), Rules((0, 1), (), CUDA), CapturedGreedy(8)
     for seed in range(3):
         batch = batch_of(seed=seed).to(CUDA)
-        arguments = Decoding.start([model], batch.source, batch.source_lengths), rules, torch.tensor([9, 3, 6]).to(CUDA)
+        arguments = Decoding.start([model], batch.source), rules, torch.tensor([9, 3, 6]).to(CUDA)
         assert [one.ids for one in search(*arguments)] == [one.ids for one in greedy_search(*arguments)]
 
 

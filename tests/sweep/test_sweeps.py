@@ -78,6 +78,16 @@ def test_a_stopped_sweep_leaves_no_orphan(corpus, send, code):
     assert result.code == code and "Traceback" not in result.out, result.out
     wait_for(lambda: not processes(), 60)
     assert job("seed=1").state() == "interrupted" and not has_saved("seed=2")
+    assert not list(Path("sweep").glob(".sweep-*"))
+
+
+def test_the_workers_of_a_killed_sweep_save_their_jobs_and_exit(corpus):
+    process = sweep(corpus, "seed=1,2", "trainer.max_epochs=9999")
+    wait_for(lambda: has_saved("seed=1") and has_saved("seed=2"))
+    process.kill()
+    wait_for(lambda: not processes(), 30)
+    assert [job(f"seed={n}").status()["state"] for n in (1, 2)] == ["interrupted"] * 2
+    assert not list(Path("sweep").glob(".sweep-*"))
 
 
 def test_optuna_outlives_a_failed_trial(corpus):

@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,7 @@ def test_a_last_batch_of_one_trains_and_length_limits_spare_the_other_splits(cor
     write_pairs(Path("train.tsv"), [*reversal_pairs(65), ("ba " * 9, "bo"), ("ba", "bo " * 600)])
     files = "data.path=null", "data.train=train.tsv", "data.val=train.tsv"
     trainer, module, _ = fit(corpus, *files, "data.batch_size=64", "data.max_source_tokens=6", max_epochs=1)
-    assert (trainer.global_step, module._progress.pairs, len(module._validation.rows)) == (2, 65, 67)
+    assert (trainer.global_step, module.progress.pairs, len(module.validation.corpus)) == (2, 65, 67)
 
 
 def test_the_same_seed_gives_the_same_weights(corpus):
@@ -87,3 +88,30 @@ def test_embeddings_start_from_word_vectors(corpus, header):
     assert module.model.encoder.embedding.table.weight[module.tokenizers.source.encode("ba")].tolist() == [[1] * 16]
     with pytest.raises(InputError, match="16 numbers, but model.embedding_size is 8"):
         fit(corpus, "model.source_vectors=vectors.txt", "model.embedding_size=8", max_steps=1)
+
+
+@pytest.mark.parametrize("limit", [None, 5])
+def test_the_logged_loss_is_the_mean_over_each_steps_tokens_under_accumulation(corpus, limit):
+    class Truth(Callback):
+        batches = []
+
+        def on_train_batch_start(self, trainer, module, batch, _):
+            logits = module(batch.source, batch.source_lengths, batch.target)
+            loss = torch.nn.functional.cross_entropy(logits.mT, batch.target, ignore_index=0, reduction="sum")
+            self.batches.append([loss.item(), batch.tokens])
+
+    settings = {"accumulate_grad_batches": 4, "limit_train_batches": limit, "callbacks": [Truth()]}
+    _, module, _ = fit(corpus, "model.dropout=0", "teacher_forcing.ratio=1", max_epochs=1, **settings)
+    steps = torch.stack([step.sum(dim=0) for step in torch.tensor(Truth.batches).split(4)])  # the last is short
+    assert module.progress.history[0]["train/loss"] == pytest.approx(
+        (steps[:, 0] / steps[:, 1]).mean().item(), rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("place", ["cpu", torch.device("cpu"), {"cuda:0": "cpu"}, lambda storage, _: storage, "meta"])
+def test_loading_takes_a_map_location_and_leaves_the_callers_state_alone(trained, place):
+    random_state, filters = torch.get_rng_state(), list(warnings.filters)
+    module = TranslationModule.load_from_checkpoint(trained / "checkpoints/best.ckpt", map_location=place)
+    Translator.load(trained).translate(["ba"])
+    assert next(module.parameters()).device.type == ("meta" if place == "meta" else "cpu")
+    assert torch.equal(torch.get_rng_state(), random_state) and warnings.filters == filters

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from nmt.training.muon import orthogonalized
+from nmt.training.muon import Muon, orthogonalized
 from nmt.training.optimizers import build_optimizer
 from tests.support import config_of, tiny_model
 
@@ -49,3 +49,10 @@ def test_matrices_follow_the_equations_and_the_rest_follows_adamw(tying):
         muon.step()
         adamw.step()
     torch.testing.assert_close(ours.state_dict(), plain.state_dict())
+
+
+def test_a_convolution_is_a_matrix_with_a_row_for_each_filter():
+    weight = torch.nn.Parameter(torch.zeros(4, 3, 5, dtype=torch.float64))
+    weight.grad = gradient = torch.randn_like(weight)
+    Muon([weight], [], lr=1).step()
+    torch.testing.assert_close(weight.data.flatten(1), -0.2 * 15**0.5 * by_svd(gradient.flatten(1)))

@@ -189,3 +189,39 @@ def test_fine_tuning_starts_from_the_weights_and_tokenizers(trained):
     torch.testing.assert_close(weights_of(Path("run", BEST)), weights_of(trained / BEST))
     assert read_json("run/metrics.json")["data/source_vocab"] == 12
     assert call("train", "resume=run", "trainer.max_epochs=2").code == 0
+
+
+def test_double_precision_averages_and_resumes_bit_for_bit(corpus):
+    settings = "trainer.precision=64", "optimizer.average=0.9", "trainer.logger=false", "test=false"
+    train("whole", corpus, *settings, "trainer.max_steps=4")
+    train("run", corpus, *settings, "trainer.max_steps=2")
+    assert call("train", "resume=run", "trainer.max_steps=4").code == 0
+    assert_same_weights(Path("run", LAST), Path("whole", LAST))
+
+
+def test_users_callbacks_and_loggers_work_and_nothing_stored_is_imported_or_written_to(corpus):
+    own = (
+        *("callbacks.top._target_=lightning.pytorch.callbacks.ModelCheckpoint", "+callbacks.top.monitor=val/chrf"),
+        *("callbacks.top.dirpath=top", "loggers.csv._target_=lightning.pytorch.loggers.CSVLogger"),
+        *("loggers.csv.save_dir=logs", "data.export=splits"),
+    )
+    train("run", corpus, *own, "trainer.max_epochs=1")
+    header = next(Path("logs").rglob("metrics.csv")).read_text().splitlines()[0]
+    assert {"train/loss", "val/bleu", "test/bleu"} <= set(header.split(","))
+    assert Translator.load(*Path("top").iterdir()).translate(["ba"])[0]
+    assert "_target_" not in repr(torch.load(Path("run", LAST))["nmt"])
+    for name in ("top", "logs", "splits"):
+        shutil.rmtree(name)
+    result = call("train", "resume=run", "trainer.max_epochs=2")
+    assert "without callbacks.top" in result.out and "without loggers.csv" in result.out
+    assert not any(map(os.path.exists, ("top", "logs", "splits")))
+    assert call("train", "resume=run", "trainer.max_epochs=3", *own).code == 0
+    assert all(map(os.path.exists, ("top", "logs", "splits")))
+
+
+def test_a_failed_write_of_the_event_file_gets_one_line(corpus):
+    def limit_files():  # the first attention map does not fit
+        resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
+
+    result = finish(start("train", *TINY, f"data.path={corpus}", "hydra.run.dir=run", preexec_fn=limit_files))
+    assert result.code == 1 and "Traceback" not in result.out and "Error: Cannot write to " in result.out, result.out

@@ -1,0 +1,93 @@
+"""Checking nested dictionaries against dataclasses with pydantic, and wording its first complaint as one line."""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, is_dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from nmt.errors import InputError
+
+T = TypeVar("T")
+
+_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
+_adapter = cache(TypeAdapter)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """In `Annotated[int, Rule(...)]`: a value of exactly that type, for which `holds` is true."""
+
+    wanted: str
+    holds: Callable[[Any], bool] = lambda _: True
+
+    def __get_pydantic_core_schema__(self, kind: Any, handler: Any) -> Any:
+        strict = handler(kind) | {"strict": True} | ({"allow_inf_nan": False} if kind is float else {})
+        return {"type": "function-after", "function": {"type": "no-info", "function": self._check}, "schema": strict}
+
+    def _check(self, value: Any) -> Any:
+        if not self.holds(value):
+            raise ValueError(self.wanted)
+        return value
+
+
+def parse(schema: type[T] | Any, values: Any, key: str = "") -> T:
+    """`schema` is a dataclass or any other type, and `key` is the name by which users know `values`."""
+    values = _plain(values)
+    try:
+        return _adapter(schema).validate_python(values, extra="forbid")
+    except ValidationError as error:
+        raise _explain(error.errors()[0], schema, values, key) from None
+
+
+def unknown_key(key: str, known: Iterable[str]) -> InputError:
+    closest = difflib.get_close_matches(key, list(known), n=1, cutoff=0.7)
+    return InputError(f"{key} is not a setting" + (f"; did you mean {closest[0]}?" if closest else ""))
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+    return flat
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers become Python's, which a checkpoint can hold."""
+    if isinstance(value, Mapping):
+        return {name: _plain(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _explain(error: Any, hint: Any, value: Any, key: str) -> InputError:
+    if isinstance(cause := error.get("ctx", {}).get("error"), InputError):  # from a dataclass's own checks
+        return cause
+    for name in error["loc"]:  # down to the setting; anything deeper is inside its value
+        if not is_dataclass(hint):
+            break
+        hints, prefix = get_type_hints(hint, include_extras=True), f"{key}." if key else ""
+        key = f"{prefix}{name}"
+        if name not in hints:
+            return unknown_key(key, [prefix + known for known in hints])
+        if name not in value:
+            return InputError(f"{key} is missing")
+        hint, value = hints[name], value[name]
+    if is_dataclass(hint) or get_origin(hint) is dict:
+        return InputError(f"{key} is a group of settings and cannot be {value!r}")
+    return InputError(f"{key} must be {_describe(hint)}, not {value!r}")
+
+
+def _describe(hint: Any) -> str:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return getattr(arguments[-1], "wanted", None) or _describe(arguments[0])
+    if origin in (Union, UnionType):
+        return " or ".join(map(_describe, arguments))
+    if origin is Literal:
+        return "one of " + ", ".join(map(str, arguments))
+    return _NAMES.get(hint) or f"a {getattr(hint, '__name__', hint)}"

@@ -1,0 +1,37 @@
+"""The one way in for stored settings: a checkpoint's, a run's config.yaml, and a sweep job's identity."""
+
+import hashlib
+import json
+from copy import deepcopy
+from typing import Any
+
+from nmt.config.parsing import flatten
+
+# Each key that the first release lacked, with the value that does what that release did.
+ADDED: dict[str, Any] = {
+    "model.options": {},
+    "callbacks": {},
+    "loggers": {},
+}
+_NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.")
+
+
+def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
+    """Settings that any release wrote, with today's keys."""
+    values = deepcopy(stored)
+    for key, value in ADDED.items():
+        group, _, name = key.rpartition(".")
+        section = values.get(group) if group else values
+        if isinstance(section, dict):  # a sweep also stores the settings that it refused
+            section.setdefault(name, deepcopy(value))
+    return values
+
+
+def identity(values: dict[str, Any]) -> str:
+    """A short hash of what decides a run's results. Upgrading leaves it as it was."""
+    settings = {
+        key: value
+        for key, value in flatten(values).items()
+        if not key.startswith(_NO_EFFECT_ON_RESULTS) and (key, value) not in ADDED.items()
+    }
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,93 @@
+"""A system's output for a corpus, with its scores."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from nmt.config.schema import BleuConfig
+from nmt.data.corpus import Corpus
+from nmt.metrics.overlap import Overlap, overlap_metrics
+from nmt.metrics.rouge import rouge
+
+SCORE_NAMES = {
+    "bleu": "BLEU",
+    "bleu_cased": "cased BLEU",
+    "chrf": "chrF",
+    "rouge1": "ROUGE-1",
+    "rouge2": "ROUGE-2",
+    "rougeL": "ROUGE-L",
+    "perplexity": "perplexity",
+}
+
+
+class Output(NamedTuple):
+    """What a model made of one pair. Batches and ranks pool these."""
+
+    row: int  # the pair's place in its corpus
+    source: str
+    references: list[str]
+    hypothesis: str
+    loss: float  # of the first reference: unsmoothed, each token read after the true ones before it, and summed
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    corpus: Corpus
+    hypotheses: list[str]
+    config: BleuConfig
+    target_lang: str | None
+    cased: bool = False  # whether the cased scores are wanted too
+    loss: float | None = None  # per reference token
+
+    @classmethod
+    def of(cls, outputs: Iterable[Output], config: BleuConfig, target_lang: str | None, cased: bool) -> Self:
+        _, sources, references, hypotheses, losses, tokens = zip(*sorted(outputs), strict=True)
+        corpus = Corpus(list(sources), [list(lines) for lines in zip(*references, strict=True)])
+        return cls(corpus, list(hypotheses), config, target_lang, cased, sum(losses) / max(sum(tokens), 1))
+
+    @cached_property
+    def metrics(self) -> dict[str, Overlap]:
+        return overlap_metrics(self.config, self.target_lang, self.cased)
+
+    @cached_property
+    def counts(self) -> dict[str, np.ndarray]:
+        """Each metric's, by sentence."""
+        return {name: metric.counts(self.hypotheses, self.corpus.references) for name, metric in self.metrics.items()}
+
+    @cached_property
+    def main_scores(self) -> dict[str, float]:
+        """Those that training follows, which leave out ROUGE."""
+        scores = {name: metric.score(self.counts[name]) for name, metric in self.metrics.items()}
+        return scores | ({} if self.loss is None else {"loss": self.loss, "perplexity": math.exp(min(self.loss, 700))})
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        return self.main_scores | rouge(self.hypotheses, self.corpus.references, self.config.lowercase)
+
+    @property
+    def signatures(self) -> dict[str, str]:
+        return {name: metric.signature(len(self.corpus.references)) for name, metric in self.metrics.items()}
+
+    def tagged(self, split: str) -> dict[str, float | str]:
+        signatures = {f"{name}_signature": signature for name, signature in self.signatures.items()}
+        return {f"{split}/{name}": value for name, value in (self.scores | signatures).items()}
+
+    def summary(self) -> list[str]:
+        return [
+            f"  {label:<13}{self.scores[name]:7.2f}  {self.signatures.get(name, '')}".rstrip()
+            for name, label in SCORE_NAMES.items()
+            if name in self.scores
+        ]
+
+    def samples(self) -> list[str]:
+        """The first five sentences, as lines for reading."""
+        lines, rows = [], zip(self.corpus.sources, self.corpus.targets, self.hypotheses, strict=True)
+        for source, reference, output in islice(rows, 5):
+            lines += [f"  source     {source}", f"  reference  {reference}", f"  output     {output}", ""]
+        return lines

@@ -1,0 +1,1 @@
+"""A bidirectional recurrent encoder, and two recurrent decoders that attend to it."""

@@ -1,0 +1,57 @@
+"""One training run, described so that another process can carry it out."""
+
+import json
+import os
+import sys
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from nmt.config.parsing import parse
+from nmt.config.schema import OPEN_GROUPS, Config
+from nmt.runs.folder import RunFolder
+
+_VARIABLE = "NMT_JOB"  # the environment reaches the ranks that Lightning starts, too
+COMMAND = [sys.executable, "-P", "-m", "nmt.cli.run_job"]
+_NOT_SETTINGS = ("hydra.", "hydra/", "jobs.", "sweep=", "cluster=", "resume=")
+
+
+@dataclass(frozen=True)
+class Job:
+    path: str
+    values: dict[str, Any]  # the settings, not yet checked
+    overrides: list[str]  # those that reproduce it
+    resuming: bool = False
+    swept: dict[str, str] = field(default_factory=dict)  # what tells it from the other jobs of its sweep
+
+    @cached_property
+    def config(self) -> Config:
+        return parse(Config, self.values)
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(Path(self.path))
+
+    def environment(self) -> dict[str, str]:
+        """For `COMMAND`. It finds this same copy of the package, whichever one is installed."""
+        paths = filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
+        return {**os.environ, _VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": os.pathsep.join(paths)}
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        return cls(**json.loads(os.environ[_VARIABLE]))
+
+
+def override_key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+")
+
+
+def reproducing(overrides: list[str]) -> list[str]:
+    kept = (override for override in overrides if not override.lstrip("+").startswith(_NOT_SETTINGS))
+    return [one.lstrip("+") if override_key(one).startswith(OPEN_GROUPS) else one for one in kept]
+
+
+def is_first_rank() -> bool:
+    """As Lightning, torchrun or srun numbered this process."""
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))

@@ -1,0 +1,27 @@
+"""Choosing a device, and naming it."""
+
+from typing import Any
+
+import torch
+
+
+def device_type_of(accelerator: str) -> str:
+    if accelerator == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    return "cuda" if accelerator == "gpu" else accelerator
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    threads = torch.get_num_threads()
+    return f"cpu ({threads} thread{'s' * (threads > 1)})" if device.type == "cpu" else device.type
+
+
+def mapped_device(map_location: Any) -> torch.device:
+    """Where `torch.load` would put a CPU tensor, for any form of its `map_location`."""
+    if isinstance(map_location, dict):
+        map_location = map_location.get("cpu")
+    elif callable(map_location):
+        map_location = getattr(map_location(torch.UntypedStorage(1), "cpu"), "device", None)
+    return torch.device("cpu" if map_location is None else map_location)

@@ -1,0 +1,37 @@
+"""What a run says about its data before it trains."""
+
+import logging
+
+import numpy as np
+
+from nmt.text.normalize import sentence_hashes
+from nmt.training.datamodule import TranslationDataModule
+
+log = logging.getLogger(__name__)
+
+
+def describe_data(data: TranslationDataModule) -> dict[str, int]:
+    """Logs what the model is about to learn from, and gives the figures by their tags."""
+    splits, config, pairs = data.splits, data.config, data.pairs
+    source_size, target_size = data.tokenizers.sizes
+    figures = {"train_pairs": len(pairs.kept), "val_pairs": len(splits.val), "test_pairs": len(splits.test)}
+    log.info(f"Direction: {config.data.source_lang or 'source'} -> {config.data.target_lang or 'target'}")
+    log.info("Pairs: {:,} train, {:,} validation, {:,} test".format(*figures.values()))
+    log.info(f"Vocabularies: {source_size:,} source, {target_size:,} target")
+    trained_targets = sentence_hashes(splits.train.targets)[pairs.kept]
+    for name, corpus in (("val", splits.val), ("test", splits.test)):
+        sources = int(np.isin(sentence_hashes(corpus.sources), data.source_hashes).sum())
+        targets = int(np.isin(sentence_hashes(corpus.targets), trained_targets).sum())
+        figures |= {f"{name}_sources_in_train": sources, f"{name}_targets_in_train": targets}
+        if size := len(corpus):
+            log.info(
+                f"Also in train: {sources:,} {name} sources ({sources / size:.1%}) "
+                f"and {targets:,} {name} targets ({targets / size:.1%})"
+            )
+    for row in pairs.kept[:3]:
+        log.info(f"  {splits.train.sources[row]}  ->  {splits.train.targets[row]}")
+    if (cut := (pairs.targets.lengths - 1 > config.search.max_length).mean()) > 0.01:
+        log.warning(f"{cut:.0%} of the targets are longer than search.max_length={config.search.max_length}: raise it")
+    figures |= {"skipped_lines": splits.skipped_lines, "long_pairs": len(splits.train) - len(pairs.kept)}
+    figures |= {"source_vocab": source_size, "target_vocab": target_size}
+    return {f"data/{name}": value for name, value in figures.items()}

@@ -1,0 +1,167 @@
+"""A whole training run, from its settings to its metrics.json."""
+
+import logging
+import platform
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from lightning import Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from nmt.config.parsing import flatten
+from nmt.config.schema import Config
+from nmt.errors import InputError
+from nmt.evaluation.translating import evaluate
+from nmt.inference.checkpoint import Checkpoint, load_checkpoint
+from nmt.inference.translator import build_engine
+from nmt.metrics.overlap import overlap_metrics
+from nmt.model.building import check_names
+from nmt.runs.folder import RunFolder
+from nmt.speed.devices import describe_device
+from nmt.storage import write_json
+from nmt.training.callbacks.best_checkpoint import BestCheckpoint
+from nmt.training.callbacks.epoch_report import EpochReport
+from nmt.training.callbacks.last_checkpoint import LastCheckpoint
+from nmt.training.callbacks.progress_bar import TerminalBar
+from nmt.training.callbacks.validation_log import as_code
+from nmt.training.data_summary import describe_data
+from nmt.training.datamodule import TranslationDataModule
+from nmt.training.module import TranslationModule
+from nmt.training.trainer import build_trainer
+
+log = logging.getLogger(__name__)
+
+_PACKAGES = ("nmt", "torch", "lightning", "hydra-core", "torchmetrics", "sacrebleu", "sentencepiece", "numpy", "regex")
+
+
+def check(config: Config) -> None:
+    """The checks that need torch, before any work."""
+    check_names(config.model)
+    overlap_metrics(config.bleu, config.data.target_lang)
+    build_trainer(config, [], None)
+
+
+class Run:
+    """Making one reads the corpus and any checkpoint, and changes nothing on disk."""
+
+    def __init__(self, config: Config, folder: RunFolder, resuming: bool) -> None:
+        self.folder = folder
+        self._last = load_checkpoint(folder.last) if resuming and folder.last.exists() else None
+        if self._last:
+            if 0 < (config.trainer.get("max_epochs") or 0) < self._last.epoch:
+                raise InputError(f"trainer.max_epochs must be at least {self._last.epoch}, which this run has reached")
+            config = _with_architecture_of(self._last, config)  # a fine-tuning job's settings do not name it
+            self.module = TranslationModule(config, self._last.header.tokenizers)
+            self.data = TranslationDataModule(config, self.module.tokenizers)
+            self.data.splits.require_unchanged(self._last.header.split)
+        elif resuming and folder.metrics_file.exists():
+            raise InputError(f"{folder.last} is gone, so the run cannot resume; init_from= starts from its weights")
+        elif config.init_from:
+            log.info(f"Starting from {config.init_from}, with its architecture and tokenizers")
+            parent = load_checkpoint(config.init_from)
+            config = _with_architecture_of(parent, config)
+            self.module = TranslationModule.load_from_checkpoint(parent, config)
+            self.data = TranslationDataModule(config, self.module.tokenizers)
+        else:
+            self.data = TranslationDataModule(config)
+            self.module = TranslationModule(config, self.data.tokenizers)
+        self.config = config
+        self._figures: dict[str, Any] = describe_data(self.data)
+
+    def train(self, swept: dict[str, str]) -> None:
+        config, folder = self.config, self.folder
+        # Whatever a killed run logged after its last checkpoint is about to be logged again.
+        first_step = self._last.step + 1 if self._last else 0
+        logger = TensorBoardLogger(folder.path, name="", version="", default_hp_metric=False, purge_step=first_step)
+        bar = [] if config.trainer.get("enable_progress_bar") is False else [TerminalBar()]
+        savers = BestCheckpoint(folder, self.module, len(self.data.splits.val)), LastCheckpoint(folder, self.module)
+        trainer = build_trainer(config, [*bar, EpochReport(folder), *savers], logger)
+        if trainer.is_global_zero:
+            self._begin(trainer)
+            for one in [] if self._last else trainer.loggers:
+                shown = [{"val/best_bleu": 0.0}] if one is logger else []  # the score in TensorBoard's HParams tab
+                one.log_hyperparams(_hyperparameters(config, swept), *shown)
+        trainer.fit(self.module, self.data, ckpt_path=folder.last if self._last else None)
+        history = self.module.progress.history
+        unvalidated = trainer.global_step - (history[-1]["step"] if history else 0)
+        validates = trainer.enable_validation and trainer.check_val_every_n_epoch in (1, None)
+        if unvalidated and validates and self._last and self._last.step == trainer.max_steps:
+            # The first release saved last.ckpt before the final validation, and a kill could fall between the two.
+            trainer.validate(self.module, self.data, ckpt_path=folder.last, verbose=False)
+        elif unvalidated and history:
+            log.warning(f"The last {unvalidated:,} steps were never validated, so best.ckpt is from before them")
+        if trainer.is_global_zero:
+            self._finish(trainer)
+
+    def _begin(self, trainer: Trainer) -> None:
+        config = self.config
+        if config.data.export:
+            self.data.splits.export(Path(config.data.export))
+            log.info(f"Wrote the splits to {config.data.export}")
+        self._figures["model/parameters"] = sum(parameter.numel() for parameter in self.module.parameters())
+        device = f"{trainer.world_size} x " * (trainer.world_size > 1) + describe_device(trainer.strategy.root_device)
+        log.info(
+            f"Model: {config.model.architecture}, {self._figures['model/parameters']:,} parameters, "
+            f"on {device} in {trainer.precision}"
+        )
+        if self._last:
+            log.info(f"Resuming from step {self._last.step:,}")
+        versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+        write_json(self.folder.path / "versions.json", versions)
+        bleu = overlap_metrics(config.bleu, config.data.target_lang)["bleu"]
+        signature = bleu.signature(len(self.data.splits.val.references))
+        self.folder.update_status(device=device, split=self.data.fingerprint, signature=signature)
+
+    def _finish(self, trainer: Trainer) -> None:
+        progress = self.module.progress
+        metrics = self._figures | progress.throughput() | {"train/seconds": progress.training_seconds}
+        if self.folder.best.exists():  # not with trainer.limit_train_batches=0
+            best = load_checkpoint(self.folder.best)
+            metrics |= best.header.scores | {"best_epoch": best.epoch}
+            if best.header.scores:
+                log.info(f"Best: epoch {best.epoch}, validation BLEU {best.header.scores['val/bleu']:.2f}")
+            if self.config.test:
+                metrics |= self._test(best, trainer)
+        write_json(self.folder.metrics_file, metrics)
+        self.folder.update_status(seconds=progress.seconds)
+        # The other figures have their curves.
+        final = {tag: x for tag, x in metrics.items() if not tag.startswith("val/") and not tag.endswith("_per_second")}
+        texts = {tag: value for tag, value in final.items() if isinstance(value, str)}
+        for logger in trainer.loggers:
+            for tag, text in texts.items() if isinstance(logger, TensorBoardLogger) else ():
+                logger.experiment.add_text(tag, as_code([text]), trainer.global_step)  # type: ignore[attr-defined]
+            logger.log_metrics({tag: final[tag] for tag in final if tag not in texts}, trainer.global_step)
+            logger.finalize("success")
+
+    def _test(self, best: Checkpoint, trainer: Trainer) -> dict[str, float | str]:
+        corpus = self.data.splits.test
+        if self.config.trainer.get("fast_dev_run"):
+            corpus = corpus.select(range(min(len(corpus), self.config.data.batch_size)))
+        if not corpus:
+            log.info("There is no test split to score")
+            return {}
+        engine = build_engine([best], str(trainer.strategy.root_device), trainer.precision)
+        evaluation = evaluate(engine, corpus, self.config)
+        corpus.write(self.folder.path / "test", evaluation.hypotheses)
+        title = f"Test, {len(corpus):,} sentences, beam {self.config.search.beam_size}:"
+        log.info("\n".join(["", title, *evaluation.summary(), "", *evaluation.samples()]))
+        return evaluation.tagged("test")
+
+
+def _with_architecture_of(checkpoint: Checkpoint, config: Config) -> Config:
+    """Fine-tuning keeps what the weights depend on. Dropout and all else are the new run's."""
+    old = checkpoint.header.config
+    dropouts = {name: value for name, value in asdict(config.model).items() if name.endswith("dropout")}
+    subword_dropout = config.tokenizer.dropout if old.tokenizer.name == "subword" else 0.0
+    return replace(
+        config, model=replace(old.model, **dropouts), tokenizer=replace(old.tokenizer, dropout=subword_dropout)
+    )
+
+
+def _hyperparameters(config: Config, swept: dict[str, str]) -> dict[str, Any]:
+    """In a sweep only the swept settings, since TensorBoard's table shows the first five keys, constant or not."""
+    settings = flatten(asdict(config))
+    shown = {key: settings.get(key, choice) for key, choice in swept.items()} or settings
+    return {key: value if isinstance(value, int | float | str) else str(value) for key, value in shown.items()}

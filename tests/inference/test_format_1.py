@@ -1,0 +1,50 @@
+"""Files that the first release wrote. They must always work, so they are never written anew."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from nmt import Translator
+from nmt.runs.folder import RunFolder
+from tests.support import call, read_json, weights_of
+
+FORMAT_1 = Path(__file__).with_name("format-1")
+CORPUS = f"data.path={FORMAT_1 / 'pairs.tsv'}"
+
+
+@pytest.mark.parametrize("name", ["word", "subword"])
+def test_a_checkpoint_still_translates_as_it_did(name):
+    expected = read_json(FORMAT_1 / "expected.json")[name]
+    assert Translator.load(FORMAT_1 / f"{name}.ckpt", device="cpu").translate(expected) == list(expected.values())
+
+
+def test_a_finished_run_still_resumes_and_ranks():
+    shutil.copytree(FORMAT_1 / "run", "run")
+    assert call("train", "resume=run", "trainer.max_epochs=2", CORPUS).code == 0
+    assert [entry["epoch"] for entry in read_json("run/status.json")["history"]] == [1, 2]
+    assert "finished" in call("compare", "run").out
+
+
+@pytest.mark.parametrize("name", ["stopped", "killed"])  # by SIGTERM within an epoch; during the final validation
+def test_a_stopped_run_ends_where_that_release_ended_unbroken(name):
+    shutil.copytree(FORMAT_1 / name, "run")
+    Path("run/checkpoints/best.ckpt").unlink()  # so that only a validation of the resumed run can replace it
+    result = call("train", "resume=run", CORPUS)
+    assert result.code == 0 and "never validated" not in result.out
+    assert torch.load("run/checkpoints/best.ckpt")["global_step"] > 11
+    expected = weights_of(FORMAT_1 / "unbroken/last.ckpt")
+    torch.testing.assert_close(weights_of("run/checkpoints/last.ckpt"), expected, rtol=0, atol=0.02)
+    if name == "killed":
+        torch.testing.assert_close(
+            weights_of("run/checkpoints/best.ckpt"), weights_of(FORMAT_1 / "unbroken/last.ckpt"), rtol=0, atol=0
+        )
+
+
+def test_a_finished_sweep_is_not_trained_again():
+    shutil.copytree(FORMAT_1 / "sweep", "sweep")
+    (job,) = Path("sweep").iterdir()
+    result = call("train", "-m", *RunFolder(job).status()["overrides"], "hydra.sweep.dir=sweep")
+    assert result.code == 0 and "[seed=1] already finished" in result.out
+    assert [path for path in Path("sweep").iterdir() if path.is_dir()] == [job]

@@ -1,0 +1,144 @@
+"""Users' own models, starting with the manual's examples."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from nmt import InputError, Translator
+from nmt.config.schema import LossConfig
+from nmt.model.attention import ATTENTIONS, Additive
+from nmt.model.registry import ARCHITECTURES
+from nmt.plugins import register_architecture
+from nmt.search.decoding import Decoding
+from nmt.search.forced import force
+from nmt.training.objective import Objective
+from tests.support import TINY, batch_of, blocks, call, finish, gradients, read_json, start, tiny_model, train
+
+ATTENTION, ARCHITECTURE = blocks("docs/extending.md", "python")
+
+
+@pytest.fixture(autouse=True)
+def _forget_plugins():
+    before = [(table, dict(table)) for table in (ATTENTIONS, ARCHITECTURES)]
+    yield
+    for table, names in before:
+        table.clear()
+        table.update(names)
+
+
+def plug_in(monkeypatch, code):
+    Path("my_models.py").write_text(code, encoding="utf-8")
+    monkeypatch.setenv("NMT_PLUGINS", "my_models.py")
+
+
+def test_the_manuals_architecture_sweeps_resumes_evaluates_and_translates(trained, monkeypatch):
+    assert len(ARCHITECTURE.splitlines()) < 80
+    plug_in(monkeypatch, ARCHITECTURE)
+    settings = f"data.path={trained.parent / 'pairs.tsv'}", "optimizer.name=muon", "trainer.max_epochs=1"
+    models = "model.architecture=convgru", "model.options.kernel=3,5"
+    result = finish(start("train", "-m", *TINY, *settings, *models, "hydra.sweep.dir=sweep"))
+    assert result.code == 0, result.out
+    small, large = sorted(Path("sweep").glob("model.options.kernel=*"))
+    sizes = [read_json(job / "metrics.json")["model/parameters"] for job in (small, large)]
+    assert sizes[1] - sizes[0] == 2 * 16 * 32
+    assert call("train", f"resume={large}", "trainer.max_epochs=6").code == 0
+    assert call("evaluate", f"checkpoint={large}", "search.beam_size=3", "hydra.run.dir=out").code == 0
+    assert read_json("out/metrics.json")["test/bleu"] > 60
+    assert finish(start("translate", large, "ba ca da")).out == "do co bo\n"
+    assert "did you mean model.options.kernel?" in call("train", models[0], "model.options.kernels=3").error
+
+    monkeypatch.delenv("NMT_PLUGINS")
+    del ARCHITECTURES["convgru"]
+    for command in (("translate", large, "ba"), ("evaluate", f"checkpoint={large}"), ("train", f"resume={large}")):
+        error = call(*command).error
+        assert "convgru" in error and "NMT_PLUGINS" in error
+
+
+def test_the_manuals_attention_function_from_an_installed_package(corpus):
+    Path("site/mine-1.dist-info").mkdir(parents=True)
+    Path("site/mine.py").write_text(ATTENTION, encoding="utf-8")
+    Path("site/mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
+    Path("site/mine-1.dist-info/entry_points.txt").write_text("[nmt.plugins]\nmine = mine\n")
+    exec(ATTENTION, {"__name__": "notebook"})
+    train("run", corpus, "model.attention=cosine", "trainer.max_epochs=1")
+    translator = Translator.load("run", beam_size=2)
+    assert translator._engine.models[0].decoder.attention.temperature.item() != 5
+    result = finish(start("translate", "run", "ba ca", "--beam", 2, env={"PYTHONPATH": os.path.abspath("site")}))
+    assert result.out.split("\n") == [*translator.translate(["ba ca"]), ""] and result.out.strip()
+
+
+class Unusual(Additive):
+    """Torch's layers with the options that nmt's own models never use."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.tables = nn.ModuleList(
+            nn.Embedding(9, 3, **options) for options in ({}, {"padding_idx": -8}, {"scale_grad_by_freq": True})
+        )
+        self.frozen = nn.Embedding(9, 3).requires_grad_(False)
+        self.cell, self.vector = nn.LSTMCell(8, 8, bias=False), nn.Parameter(torch.randn(3))
+
+    def score(self, query, keys):
+        places = torch.arange(keys.size(1)) // 2
+        keys = keys + sum(table(places) for table in [*self.tables, self.frozen])
+        keys = keys + F.linear(self.tables[0](places[0]), self.tables[0].weight)[:3]
+        query = F.linear(input=self.cell(query)[0], weight=self.U.weight).relu_()
+        return F.linear(torch.tanh(keys + query.unsqueeze(1)), self.vector) + self.v(keys).squeeze(2)
+
+
+def trainable_gradients(model, fast):
+    batch = batch_of()
+    model.zero_grad()
+    Objective(model, LossConfig(0.1, 0), fast)(batch.source, batch.target, [True, False] * 5, batch.scored).backward()
+    return {name: weight.grad for name, weight in model.named_parameters() if weight.requires_grad}
+
+
+def test_the_speed_ups_fall_back_on_what_they_do_not_know():
+    ATTENTIONS["unusual"] = Unusual
+    model = tiny_model(attention="unusual")
+    torch.testing.assert_close(trainable_gradients(model, fast=True), trainable_gradients(model, fast=False))
+
+
+class Capped(nn.Linear):
+    def forward(self, features):
+        return super().forward(features).tanh()
+
+
+@pytest.mark.parametrize("how", ["subclass", "hook"])
+def test_search_and_training_go_through_the_output_layers_own_forward(how):
+    model, batch = tiny_model(), batch_of()
+    if how == "hook":
+        model.output.register_forward_hook(lambda _, __, logits: logits.tanh())
+    else:
+        model.output.__class__ = Capped
+    logits = model(batch.source, batch.source_lengths, batch.target)
+    losses = F.cross_entropy(logits.mT, batch.target, ignore_index=0, reduction="none").sum(dim=1)
+    with torch.no_grad():
+        torch.testing.assert_close(force(Decoding.start([model], batch.source), batch.target)[0], -losses.float())
+    loss = Objective(model, LossConfig(0, 0), fast=True)(batch.source, batch.target, [True] * 9, batch.scored)
+    torch.testing.assert_close(gradients(model, loss), gradients(model, losses.sum()))
+
+
+@pytest.mark.parametrize(
+    "code, cause",
+    [
+        ("\nimport no_such_module", r"no_such_module.*my_models.py:2"),
+        ("def (", "SyntaxError"),
+        (None, "no Python file"),
+    ],
+)
+def test_a_plug_in_that_cannot_be_imported_is_named(monkeypatch, trained, code, cause):
+    plug_in(monkeypatch, code or "")
+    if not code:
+        Path("my_models.py").unlink()
+    with pytest.raises(InputError, match=f"^Cannot load the plug-in my_models.py: .*{cause}"):
+        Translator.load(trained)
+
+
+def test_nmts_own_names_cannot_be_taken():
+    with pytest.raises(InputError, match="luong"):
+        register_architecture("luong")(Capped)
