@@ -5,7 +5,8 @@ defaults:
   - override hydra/hydra_logging: none
 
 checkpoint: null      # a checkpoint or a run's folder; a list of them is an ensemble
-baseline: null        # the same, to compare with
+hypotheses: null      # or instead a file of any system's output, one translation a line, for data.test
+baseline: null        # either of those, to compare with
 split: test           # val | test, of the run's own corpus
 
 data:

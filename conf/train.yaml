@@ -12,6 +12,8 @@ defaults:
 
 seed: 42                  # weights, dropout and batch order; data.seed fixes the split
 test: true                # score the best checkpoint on the test split at the end
+select_by: val/bleu       # what chooses best.ckpt: val/bleu | val/chrf | val/chrfpp | val/loss
+review_pairs: 200         # at the end, list this many of the least likely training pairs in review.csv; 0 is off
 resume: null              # a run's folder, to carry that run on
 init_from: null           # a checkpoint or run whose architecture, weights and tokenizers start a new run
 save_every_minutes: 10    # last.ckpt is saved this often, and after every epoch
@@ -36,11 +38,11 @@ schedule:
   warmup: 0.0             # share of all steps over which the rate rises from zero
   decay: 0.6              # linear: share of all steps, at the end, over which it falls
   factor: 0.5             # plateau: multiply the rate by this ...
-  patience: 2             # ... after this many validations in a row without a better BLEU
+  patience: 2             # ... after this many validations in a row without a better select_by
 
 early_stopping:
   patience: null          # stop after this many validations in a row without progress; null never stops
-  monitor: val/bleu       # val/bleu | val/loss
+  monitor: ${select_by}   # or another of those scores
 
 search:                   # for the test split and the checkpoint's later use; validation is always greedy
   beam_size: 1
@@ -51,8 +53,8 @@ search:                   # for the test split and the checkpoint's later use; v
   replace_unknown: true   # write the most attended source word in place of <unk>
 
 bleu:
-  lowercase: true         # also applies to chrF and ROUGE
-  tokenize: null          # a sacrebleu tokeniser; null chooses by data.target_lang
+  lowercase: true         # also applies to chrF, chrF++ and ROUGE
+  tokenize: null          # a sacrebleu tokeniser; null chooses by the target's script
 
 speed:
   fast_path: true         # same results as the plain loop, sooner

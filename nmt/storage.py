@@ -1,5 +1,7 @@
 """Writing files so that a crash or a full disk leaves the old contents whole."""
 
+import csv
+import io
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -39,3 +41,15 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_csv(path: Path, rows: list[list[Any]], mark: bool = False) -> None:
+    """Excel reads a file as UTF-8 only if it starts with a byte-order `mark`."""
+
+    def inert(value: Any) -> Any:
+        """A spreadsheet would run text that starts like a formula."""
+        return f"'{value}" if isinstance(value, str | Path) and str(value).startswith(tuple("=+-@\t\r")) else value
+
+    contents = io.StringIO()
+    csv.writer(contents).writerows([inert(value) for value in row] for row in rows)
+    write_text(path, "\ufeff" * mark + contents.getvalue())

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from contextlib import suppress
@@ -7,7 +8,7 @@ import torch
 from filelock import FileLock
 from hypothesis import settings
 
-from tests.support import STARTED, reversal_pairs, train, write_pairs
+from tests.support import IN_FULL, STARTED, reversal_pairs, train, write_pairs
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,6 +16,10 @@ settings.load_profile("seeded")
 # One thread here and in every child: tiny models gain nothing from more, and sums then round alike everywhere.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection would search all that the libraries have imported
 
 
 def pytest_runtest_setup(item):
@@ -60,10 +65,10 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(shared_run):
     """A finished run that has learnt most of the toy task."""
-    return shared_run("run", "trainer.max_epochs=4")
+    return shared_run("run", "trainer.max_epochs=4", *IN_FULL)
 
 
 @pytest.fixture(scope="session")
 def barely_trained(shared_run):
     """On the same split, with the same tokenizers."""
-    return shared_run("barely", "trainer.max_epochs=1", "model=luong")
+    return shared_run("barely", "trainer.max_epochs=1", "model=luong", *IN_FULL)

@@ -36,7 +36,10 @@ TINY = [
     "search.max_length=8",
     "trainer.accelerator=cpu",
     "trainer.precision=32-true",
+    "trainer.logger=false",  # these two take longer than a tiny run's training
+    "review_pairs=0",
 ]
+IN_FULL = ["trainer.logger=true", "review_pairs=200"]
 VOCABULARY = 13
 STARTED = []  # processes that the present test must end
 

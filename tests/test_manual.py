@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from nmt.data.presets import DEMO
-from tests.support import ROOT, TINY, blocks, call, finish, lines_of, start
+from tests.support import IN_FULL, ROOT, TINY, blocks, call, finish, lines_of, start
 
-SMALL = [*TINY, "trainer.max_epochs=1", "data.max_examples=200"]
+SMALL = [*TINY, *IN_FULL, "trainer.max_epochs=1", "data.max_examples=200"]
 
 
 @pytest.mark.filterwarnings("ignore")

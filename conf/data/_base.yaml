@@ -4,9 +4,9 @@ train: null           # or fixed splits: each a pairs file, or [source_file,targ
 val: null
 test: null            # may also accompany path
 
-source_lang: null     # ISO 639-1; the two codes find the columns and choose the BLEU tokeniser
+source_lang: null     # a code such as it, hch, pt_BR or zho_Hans; null takes it from a header or the files' names
 target_lang: null
-columns: null         # [source,target], counting the file's own columns from zero
+columns: null         # [source,target]: names from the header, or numbers that count from zero
 encoding: utf-8
 delimiter: null       # null finds it: tab, |||, comma, semicolon or |
 quoted: null          # whether "..." around a cell is CSV quoting; null finds out
@@ -15,6 +15,7 @@ ratios: [0.8, 0.1, 0.1]
 split_by: pair        # pair | sentence (pairs that share a sentence stay in one split)
 seed: 42
 max_examples: null    # a random subset: of the corpus before splitting, or of a fixed train split
+drop: []              # training pairs to leave out: any of duplicates, copies, lengths, script
 max_source_tokens: null   # longer pairs leave the train split only
 max_target_tokens: null
 

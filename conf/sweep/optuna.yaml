@@ -1,5 +1,5 @@
 # @package _global_
-# Searches for the best validation BLEU. Needs the extra: pip install -e '.[optuna]'
+# Searches for the best validation score (select_by). Needs the extra: pip install -e '.[optuna]'
 defaults:
   - override /hydra/sweeper: optuna
 

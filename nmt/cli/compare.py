@@ -1,8 +1,6 @@
 """nmt-compare"""
 
 import argparse
-import csv
-import io
 import logging
 import statistics
 from pathlib import Path
@@ -10,16 +8,18 @@ from typing import Any
 
 from nmt.cli.exits import one_line_errors
 from nmt.errors import InputError
-from nmt.plots.curves import save_bleu_curves
+from nmt.evaluation.result import SCORE_NAMES
+from nmt.plots.curves import save_curves
 from nmt.reports import leaderboard
 from nmt.reports.leaderboard import Entry
 from nmt.runs.formatting import command, duration, short_path, table
 from nmt.runs.logs import log_to_terminal
-from nmt.storage import write_text
+from nmt.storage import write_csv
 
 log = logging.getLogger(__name__)
 
-_SCORES = ("val/bleu", "val/chrf", "test/bleu", "test/chrf")
+_SCORES = ("val/bleu", "val/chrf", "val/chrfpp", "test/bleu", "test/chrf", "test/chrfpp")
+_CASED_SCORES = ("test/bleu_cased", "test/chrf_cased", "test/chrfpp_cased")
 
 
 def main() -> None:
@@ -38,44 +38,51 @@ def main() -> None:
 def show_leaderboard(folders: list[Path], output: Path) -> None:
     entries = leaderboard.ranked_entries(folders)
     keys, tied = leaderboard.differing_keys(entries), leaderboard.tied_with_best(entries)
-    header = ["rank", *keys, "state", "best_epoch", *_SCORES, "time", "device"]
-    rows = [_row(rank, entry, keys) for rank, entry in enumerate(entries, start=1)]
+    ranked_by = leaderboard.ranked_by(entries)
+    label = SCORE_NAMES.get(ranked_by.removeprefix("val/"), "loss")
+    cased = [name for name in _CASED_SCORES if any(name in entry.metrics for entry in entries)]
+    scores = [*["val/loss"] * (ranked_by == "val/loss"), *_SCORES, *cased]
+    header = ["rank", *keys, "state", "best_epoch", *scores, "time", "device"]
+    rows = [_row(rank, entry, keys, scores) for rank, entry in enumerate(entries, start=1)]
     shown = [[_text(value, name) for name, value in zip(header, row, strict=True)] for row in rows]
     for cells, is_tied in zip(shown, tied, strict=True):
         cells[0] += " ~" * is_tied
     log.info("\n" + table(header, shown))
     if any(tied):
-        log.info("~ cannot be told from the best (paired bootstrap on validation BLEU, p >= 0.05)")
-    _show_seed_means(entries, keys)
+        log.info(f"~ cannot be told from the best (paired bootstrap on validation {label}, p >= 0.05)")
+    for name in scores:
+        for signature in dict.fromkeys(filter(None, (entry.metrics.get(f"{name}_signature") for entry in entries))):
+            log.info(f"{name}: {signature}")
+    _show_seed_means(entries, keys, scores)
     for warning in leaderboard.warnings(entries):
         log.warning(warning)
-    if entries[0].bleu is not None:
+    if ranked_by in entries[0].metrics:
         log.info(f"\nBest checkpoint: {short_path(entries[0].folder.best)}")
         log.info(f"Reproduce it:    {command('nmt-train', *entries[0].status.get('overrides', []))}")
     full_rows = [[*row, is_tied, entry.folder.path] for row, is_tied, entry in zip(rows, tied, entries, strict=True)]
-    _write_csv(output / "leaderboard.csv", [[*header, "tied_with_best", "folder"], *full_rows])
+    write_csv(output / "leaderboard.csv", [[*header, "tied_with_best", "folder"], *full_rows])
     log.info(f"Table:           {short_path(output / 'leaderboard.csv')}")
-    if curves := [_curve(entry, keys) for entry in entries if entry.history]:
-        save_bleu_curves(curves, output / "leaderboard.png")
-        log.info(f"BLEU by epoch:   {short_path(output / 'leaderboard.png')}")
+    if curves := [_curve(entry, keys, ranked_by) for entry in entries if entry.history]:
+        save_curves(curves, f"validation {label}", output / "leaderboard.png")
+        log.info(f"{label + ' by epoch:':<17}{short_path(output / 'leaderboard.png')}")
 
 
-def _row(rank: int, entry: Entry, keys: list[str]) -> list[Any]:
+def _row(rank: int, entry: Entry, keys: list[str], scores: list[str]) -> list[Any]:
     seconds = entry.history[-1]["seconds"] if entry.history else entry.status.get("seconds")
     device = entry.status.get("device")
     if (lease := entry.status.get("lease", "")).startswith("gpu"):
         device = f"{lease}: {device}" if device else lease
-    results = [entry.metrics.get(name) for name in ("best_epoch", *_SCORES)]
+    results = [entry.metrics.get(name) for name in ("best_epoch", *scores)]
     return [rank, *map(entry.settings.get, keys), entry.state, *results, seconds and duration(seconds), device]
 
 
 def _text(value: Any, name: str = "") -> str:
     if isinstance(value, float):
-        return f"{value:.2f}" if name in _SCORES else f"{value:.4g}"
+        return f"{value:.2f}" if name.startswith(("val/", "test/")) else f"{value:.4g}"
     return "-" if value is None else str(value)
 
 
-def _show_seed_means(entries: list[Entry], keys: list[str]) -> None:
+def _show_seed_means(entries: list[Entry], keys: list[str], scores: list[str]) -> None:
     def spread(group: list[Entry], name: str) -> str:
         values = [entry.metrics[name] for entry in group if name in entry.metrics]
         deviation = f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else ""
@@ -85,22 +92,12 @@ def _show_seed_means(entries: list[Entry], keys: list[str]) -> None:
     if "seed" in keys and any(len(group) > 1 for group in groups):
         rows = [
             [*(_text(group[0].settings.get(key)) for key in others), str(len(group))]
-            + [spread(group, name) for name in _SCORES]
+            + [spread(group, name) for name in scores]
             for group in groups
         ]
-        log.info("\nMean ± standard deviation over seeds:\n" + table([*others, "seeds", *_SCORES], rows))
+        log.info("\nMean ± standard deviation over seeds:\n" + table([*others, "seeds", *scores], rows))
 
 
-def _curve(entry: Entry, keys: list[str]) -> tuple[str, list[float], list[float]]:
+def _curve(entry: Entry, keys: list[str], score: str) -> tuple[str, list[float], list[float]]:
     name = ", ".join(f"{key}={_text(entry.settings.get(key))}" for key in keys) or entry.folder.path.name
-    return name[:100], [one["epoch"] for one in entry.history], [one["val/bleu"] for one in entry.history]
-
-
-def _write_csv(path: Path, rows: list[list[Any]]) -> None:
-    def inert(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
-        return f"'{value}" if isinstance(value, str | Path) and str(value).startswith(tuple("=+-@\t\r")) else value
-
-    contents = io.StringIO()
-    csv.writer(contents).writerows([inert(value) for value in row] for row in rows)
-    write_text(path, contents.getvalue())
+    return name[:100], [one["epoch"] for one in entry.history], [one[score] for one in entry.history]

@@ -37,8 +37,11 @@ def main() -> None:
 
 def _evaluate(settings: DictConfig) -> str:
     folder, values = output_folder(), plain(settings)
-    if not values["checkpoint"]:
-        raise InputError("checkpoint=PATH is needed: a checkpoint, a run's folder, or a list of them")
+    if bool(values["checkpoint"]) == bool(values["hypotheses"]):
+        raise InputError(
+            "Give one of checkpoint=PATH (a checkpoint, a run's folder, or a list of them) and hypotheses=FILE "
+            "(any system's output); baseline= takes either, to compare with"
+        )
     config = parse(EvaluateConfig, values)
     if RunFolder(folder).status_file.exists():
         raise InputError(f"{folder} holds a training run, whose metrics.json would be lost: choose another folder")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from nmt.cli.exits import one_line_errors, stop_on_signals
+from nmt.cli.startup import importing_torch
 from nmt.errors import InputError, Stopped
 from nmt.runs.folder import RunFolder
 from nmt.runs.formatting import command, short_path
@@ -19,8 +20,9 @@ log = logging.getLogger("nmt.cli.run_job")
 def run_job(job: Job) -> None:
     config, folder = job.config, job.folder
     stop_on_signals()
-    from nmt.training.pipeline import Run, check  # seconds of imports, which a mistyped setting need not wait for
-    from nmt.training.trainer import silence_lightning
+    with importing_torch():  # only now, so that a mistyped setting need not wait for it
+        from nmt.training.pipeline import Run, check
+        from nmt.training.trainer import silence_lightning
 
     silence_lightning()
     if not is_first_rank():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from nmt.cli.exits import one_line_errors
 from nmt.cli.lines import input_groups
+from nmt.cli.startup import importing_torch
 from nmt.errors import InputError
 from nmt.runs.formatting import printable
 from nmt.runs.logs import log_to_terminal
@@ -52,7 +53,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _translate(arguments: argparse.Namespace) -> None:
-    from nmt.inference.translator import Translator  # after the arguments, so that --help needs no torch
+    with importing_torch():  # after the arguments, so that --help needs none
+        from nmt.inference.translator import Translator
 
     tune_memory()
     search = {

@@ -24,7 +24,8 @@ from nmt.errors import InputError
 CONF_DIR = str(files("nmt.conf"))
 _PATH_KEYS = {
     *("data.path", "data.train", "data.val", "data.test", "data.export", "model.source_vectors"),
-    *("model.target_vectors", "resume", "init_from", "checkpoint", "baseline", "hydra.run.dir", "hydra.sweep.dir"),
+    *("model.target_vectors", "resume", "init_from", "checkpoint", "baseline", "hypotheses"),
+    *("hydra.run.dir", "hydra.sweep.dir"),
 }
 
 # Two runs may start within one second.
@@ -61,6 +62,9 @@ def forgiving(override: str) -> str:
         return "++" + override.lstrip("+")
     if key == "data.delimiter" and len(value) in (1, 3) and value[0] not in "'\"":
         return f"{key}={_quoted(value)}"
+    if key == "data.columns" and re.fullmatch(r"\[[^][\"']*\]", value):  # names may have accents and spaces
+        names = [name.strip() for name in value[1:-1].split(",")]
+        return f"{key}=[{','.join(name if re.fullmatch('-?[0-9]*', name) else _quoted(name) for name in names)}]"
     if key not in _PATH_KEYS or value in ("", "null"):
         return override
     if key.startswith("hydra.") and value.startswith("~"):  # Hydra makes this folder before we could expand it

@@ -88,6 +88,8 @@ def _describe(hint: Any) -> str:
         return getattr(arguments[-1], "wanted", None) or _describe(arguments[0])
     if origin in (Union, UnionType):
         return " or ".join(map(_describe, arguments))
+    if origin is list:
+        return f"a list, each {_describe(arguments[0])}"
     if origin is Literal:
         return "one of " + ", ".join(map(str, arguments))
     return _NAMES.get(hint) or f"a {getattr(hint, '__name__', hint)}"

@@ -3,7 +3,7 @@
 import io
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, TypeVar
 
 from nmt.config.limits import MAX_BEAM_SIZE, MAX_SENTENCE_TOKENS
@@ -25,6 +25,15 @@ def _is_encoding(name: str) -> bool:
     return True
 
 
+def _is_language(code: str) -> bool:
+    """Any two or three letters will do, for a language that has no code yet."""
+    if re.fullmatch("[a-z]{2,3}", code):
+        return True
+    from langcodes import tag_is_valid  # only now, to keep the start quick
+
+    return tag_is_valid(code)
+
+
 Flag = Annotated[bool, Rule("true or false")]
 Index = Annotated[int, Rule("a whole number, 0 or more", lambda n: n >= 0)]
 Count = Annotated[int, Rule("a whole number above 0", lambda n: n > 0)]
@@ -37,8 +46,11 @@ Share = Annotated[float, Rule("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 BelowOne = Annotated[float, Rule("a number from 0 to below 1", lambda x: 0 <= x < 1)]
 Location = Annotated[str, Rule("a path", bool)]
 Files = Location | Annotated[list[Location], Rule("[source_file,target_file]", bool)]
-Language = Annotated[str, Rule("a language code such as it", lambda code: bool(re.fullmatch("[a-z]{2,3}", code)))]
-Columns = Annotated[list[Index], Rule("two columns such as [1,0]", lambda c: len(c) == len(set(c)) == 2)]
+Language = Annotated[str, Rule("a language code such as it, hch, pt_BR or zho_Hans", _is_language)]
+Columns = Annotated[
+    list[Index | str], Rule("two columns such as [1,0] or [yor,en]", lambda c: len(c) == len({*c}) == 2)
+]
+Score = Literal["val/bleu", "val/chrf", "val/chrfpp", "val/loss"]
 Ratios = Annotated[list[Share], Rule("three shares that sum to 1", lambda r: len(r) == 3 and math.isclose(sum(r), 1))]
 Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed", "64-true", "32", "bf16", "16", "64", 32, 16, 64]
 Devices = Count | Literal["auto", -1] | Annotated[list[Index], Rule("a list of GPU numbers", bool)]
@@ -67,6 +79,7 @@ class DataConfig:
     batch_size: Count
     batch_tokens: Count | None
     export: Location | None
+    drop: list[Literal["duplicates", "copies", "lengths", "script"]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.path and (self.train or self.val):
@@ -157,7 +170,7 @@ class ScheduleConfig:
 @dataclass(frozen=True)
 class EarlyStoppingConfig:
     patience: Count | None
-    monitor: Literal["val/bleu", "val/loss"]
+    monitor: Score
 
 
 @dataclass(frozen=True)
@@ -226,6 +239,8 @@ class Config:
     speed: SpeedConfig
     jobs: JobsConfig
     trainer: dict[str, Any]
+    select_by: Score = "val/bleu"
+    review_pairs: Index = 0
     callbacks: dict[str, Any] = field(default_factory=dict)
     loggers: dict[str, Any] = field(default_factory=dict)
 
@@ -237,6 +252,13 @@ class Config:
         if self.speed.cuda_graphs and self.model.cell != "lstm":
             raise InputError("speed.cuda_graphs needs model.cell=lstm")
 
+    def with_languages(self, source: str | None, target: str | None) -> "Config":
+        """Fills in the languages that are not set."""
+        data = self.data
+        return replace(
+            self, data=replace(data, source_lang=data.source_lang or source, target_lang=data.target_lang or target)
+        )
+
 
 @dataclass(frozen=True)
 class EvaluateTrainerConfig:
@@ -247,7 +269,8 @@ class EvaluateTrainerConfig:
 
 @dataclass(frozen=True)
 class EvaluateConfig:
-    checkpoint: Location | list[Location]
+    checkpoint: Location | list[Location] | None
+    hypotheses: Location | None
     baseline: Location | list[Location] | None
     split: Literal["val", "test"]
     trainer: EvaluateTrainerConfig

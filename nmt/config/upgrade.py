@@ -12,8 +12,11 @@ ADDED: dict[str, Any] = {
     "model.options": {},
     "callbacks": {},
     "loggers": {},
+    "select_by": "val/bleu",
+    "review_pairs": 0,
+    "data.drop": [],
 }
-_NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.")
+_NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.", "review_pairs")
 
 
 def upgrade(stored: dict[str, Any]) -> dict[str, Any]:

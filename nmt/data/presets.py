@@ -4,15 +4,28 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from langcodes import Language
+
 from nmt.config.schema import DataConfig
 from nmt.data.download import fetch
-from nmt.data.languages import TATOEBA_CODES
 from nmt.errors import InputError
+from nmt.text.languages import base_language
 
 log = logging.getLogger(__name__)
 
 DEMO = Path(__file__).with_name("demo-synthetic.tsv")
 TATOEBA_URL = "https://www.manythings.org/anki"
+# Where Tatoeba names one language of the group that a two-letter code stands for.
+_TATOEBA_CODES = {
+    "fa": "pes",
+    "lv": "lvs",
+    "ms": "zsm",
+    "ne": "npi",
+    "no": "nob",
+    "sw": "swh",
+    "tl": "tgl",
+    "zh": "cmn",
+}
 MULTI30K_URL = "https://raw.githubusercontent.com/multi30k/dataset/a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1"
 MULTI30K_SHA256 = {
     "raw/test_2016_flickr.de.gz": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
@@ -40,6 +53,7 @@ def with_preset_files(config: DataConfig) -> DataConfig:
     languages = [config.source_lang or "", config.target_lang or ""]
     if config.preset == "tatoeba":
         return replace(config, path=_tatoeba(languages))
+    languages = [base_language(language) for language in languages]
     if sorted(languages) != ["de", "en"]:
         raise InputError(f"data={config.preset} needs data.source_lang and data.target_lang to be en and de")
     pattern = "raw/{}.{}.gz" if config.preset == "multi30k" else "tok/{}.lc.norm.tok.{}"
@@ -51,12 +65,14 @@ def with_preset_files(config: DataConfig) -> DataConfig:
 
 
 def _tatoeba(languages: list[str]) -> str:
-    others = [language for language in languages if language != "en"]
+    others = [language for language in languages if base_language(language) != "en"]
     if len(others) != 1:
         raise InputError("data=tatoeba needs one of data.source_lang and data.target_lang to be en")
-    code = TATOEBA_CODES.get(others[0], others[0])
-    if len(code) != 3:
-        raise InputError(f"data=tatoeba does not know the language {code!r}: give its three-letter code")
+    code = others[0].replace("_", "-").partition("-")[0].lower()
+    try:
+        code = code if len(code) == 3 else _TATOEBA_CODES.get(code) or Language.get(code).to_alpha3()
+    except (LookupError, ValueError) as error:
+        raise InputError(f"data=tatoeba does not know the language {code!r}: give its three-letter code") from error
     return str(fetch(f"{TATOEBA_URL}/{code}-eng.zip", f"tatoeba/{code}-eng.zip"))
 
 

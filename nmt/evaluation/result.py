@@ -1,10 +1,11 @@
 """A system's output for a corpus, with its scores."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,16 +14,24 @@ from nmt.config.schema import BleuConfig
 from nmt.data.corpus import Corpus
 from nmt.metrics.overlap import Overlap, overlap_metrics
 from nmt.metrics.rouge import rouge
+from nmt.storage import write_lines
 
 SCORE_NAMES = {
     "bleu": "BLEU",
     "bleu_cased": "cased BLEU",
     "chrf": "chrF",
+    "chrf_cased": "cased chrF",
+    "chrfpp": "chrF++",
+    "chrfpp_cased": "cased chrF++",
     "rouge1": "ROUGE-1",
     "rouge2": "ROUGE-2",
     "rougeL": "ROUGE-L",
     "perplexity": "perplexity",
 }
+
+
+def score_text(scores: Mapping[str, float], tag: str) -> str:
+    return f"{SCORE_NAMES.get(tag.partition('/')[2], 'loss')} {scores.get(tag, math.nan):.2f}"
 
 
 class Output(NamedTuple):
@@ -34,6 +43,7 @@ class Output(NamedTuple):
     hypothesis: str
     loss: float  # of the first reference: unsmoothed, each token read after the true ones before it, and summed
     tokens: int
+    cut_short: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,16 +54,17 @@ class Evaluation:
     target_lang: str | None
     cased: bool = False  # whether the cased scores are wanted too
     loss: float | None = None  # per reference token
+    gap_hypotheses: dict[int, str] = field(default_factory=dict)  # for the corpus's gaps, which are not scored
 
     @classmethod
     def of(cls, outputs: Iterable[Output], config: BleuConfig, target_lang: str | None, cased: bool) -> Self:
-        _, sources, references, hypotheses, losses, tokens = zip(*sorted(outputs), strict=True)
+        _, sources, references, hypotheses, losses, tokens, _ = zip(*sorted(outputs), strict=True)
         corpus = Corpus(list(sources), [list(lines) for lines in zip(*references, strict=True)])
         return cls(corpus, list(hypotheses), config, target_lang, cased, sum(losses) / max(sum(tokens), 1))
 
     @cached_property
     def metrics(self) -> dict[str, Overlap]:
-        return overlap_metrics(self.config, self.target_lang, self.cased)
+        return overlap_metrics(self.config, self.target_lang, self.corpus.targets, self.cased)
 
     @cached_property
     def counts(self) -> dict[str, np.ndarray]:
@@ -84,6 +95,14 @@ class Evaluation:
             for name, label in SCORE_NAMES.items()
             if name in self.scores
         ]
+
+    def write(self, folder: Path) -> None:
+        """Where lines of the input were skipped, a scorer that reads that input needs a line for each of them too."""
+        self.corpus.write(folder, self.hypotheses)
+        if self.gap_hypotheses:
+            scored, size = iter(self.hypotheses), len(self.hypotheses) + len(self.gap_hypotheses)
+            lines = (self.gap_hypotheses[row] if row in self.gap_hypotheses else next(scored) for row in range(size))
+            write_lines(folder / "hypotheses.aligned.txt", lines)
 
     def samples(self) -> list[str]:
         """The first five sentences, as lines for reading."""

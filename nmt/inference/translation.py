@@ -15,6 +15,7 @@ class Translation:
     source_tokens: list[str]  # what the model read, ending with <eos>; unknown words keep their spelling
     tokens: list[str]  # what it wrote, ending with <eos>
     attention: np.ndarray | None = field(default=None, compare=False, repr=False)  # [tokens, source_tokens]
+    cut_short: bool = False  # whether it reached the length limit
 
     @property
     def alignment(self) -> list[int]:

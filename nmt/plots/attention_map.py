@@ -14,7 +14,7 @@ _LONGEST_LABEL = 20
 def attention_figure(source: Sequence[str], output: Sequence[str], weights: np.ndarray) -> Iterator[Figure]:
     """A row for each token written and a column for each token read."""
     width, height = (0.36 * min(len(tokens), _MOST_LABELS) for tokens in (source, output))
-    with new_figure(width + 2.8, height + 1.8) as figure:
+    with new_figure(width + 2.8, height + 1.8, "".join([*source, *output])) as figure:
         axes = figure.subplots()
         image = axes.imshow(weights, cmap="Blues", vmin=0, vmax=1, aspect="auto")
         axes.xaxis.tick_top()

@@ -7,11 +7,10 @@ from operator import and_, or_
 
 import numpy as np
 
-from nmt.config.schema import SearchConfig
 from nmt.evaluation.result import Evaluation
-from nmt.inference.engine import Engine
 from nmt.inference.translation import Translation
 from nmt.metrics.significance import half_interval, paired_p_value, resampled_scores
+from nmt.reports.system import LoadedModel
 from nmt.text.symbols import UNK
 from nmt.text.tokenizers import Tokenizer
 
@@ -90,7 +89,7 @@ def sentence_chrf(evaluation: Evaluation) -> list[float]:
 
 
 def attention_samples(
-    engine: Engine, search: SearchConfig, system: Evaluation, lengths: np.ndarray, chrf: list[float]
+    model: LoadedModel, system: Evaluation, lengths: np.ndarray, chrf: list[float]
 ) -> list[tuple[int, Translation]]:
     """Rows from the best translated to the worst, among the longer sentences that fit a screen."""
     rows = np.flatnonzero(lengths <= _LONGEST_MAPPED)
@@ -100,5 +99,5 @@ def attention_samples(
     samples = []
     for place in np.unique(np.linspace(0, 0.95 * len(ranked), _MAPS).astype(int)):
         row = int(ranked[place])
-        samples.append((row, engine.attention_sample(system.corpus.sources[row], search)))
+        samples.append((row, model.engine.attention_sample(system.corpus.sources[row], model.search)))
     return [(row, translation) for row, translation in samples if translation.alignment]

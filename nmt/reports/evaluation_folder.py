@@ -1,25 +1,30 @@
-"""A whole evaluation, from its settings to its folder."""
+"""A whole evaluation, from its settings to its folder. Only a checkpoint makes it import torch."""
 
 import logging
+import zipfile
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nmt.config.compose import load_config
 from nmt.config.parsing import parse
-from nmt.config.schema import Config, DataConfig, EvaluateConfig
+from nmt.config.schema import Config, EvaluateConfig
 from nmt.data.corpus import Corpus
 from nmt.data.reader import read_corpus
 from nmt.data.splits import load_own_split, random_subset
 from nmt.errors import InputError
-from nmt.evaluation.translating import evaluate
-from nmt.inference.checkpoint import Checkpoint, load_checkpoint
-from nmt.inference.translator import build_engine
+from nmt.evaluation.output_files import evaluate_file
+from nmt.evaluation.result import SCORE_NAMES
 from nmt.metrics.overlap import overlap_metrics
-from nmt.reports.page import System, write_report
+from nmt.reports.page import judging_score, write_report
+from nmt.reports.system import LoadedModel, System
 from nmt.runs.formatting import short_path
 from nmt.storage import write_json
+
+if TYPE_CHECKING:
+    from nmt.inference.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -28,34 +33,60 @@ _FILE_DEFAULTS = {"columns": None, "encoding": "utf-8", "delimiter": None, "quot
 
 def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     """Writes the folder, and gives what is in its metrics.json."""
-    checkpoints, baselines = _load(settings.checkpoint), _load(settings.baseline)
-    config = _configured(checkpoints[0].header.config, settings)
-    corpus, data_name = _corpus(settings, config.data, checkpoints[0])
+    baseline_file = settings.baseline if _is_output_file(settings.baseline) else None
+    checkpoints, baselines = _load(settings.checkpoint), [] if baseline_file else _load(settings.baseline)
+    first = next(iter(checkpoints + baselines), None)
+    config = _configured(first.header.config if first else load_config(), settings)
+    corpus, rows, data_name = _corpus(settings, config, first)
+    config = config.with_languages(*corpus.languages or (None, None))
     overlap_metrics(config.bleu, config.data.target_lang)  # a tokeniser that is not installed fails before the work
-    system = _system(checkpoints, config, settings, corpus)
-    baseline = None
+    for file in filter(None, (settings.hypotheses, baseline_file)):
+        if Path(str(file)).resolve() in [
+            (folder / name).resolve() for name in ("hypotheses.txt", "hypotheses.aligned.txt")
+        ]:
+            raise InputError(f"{file} would be overwritten: choose another hydra.run.dir")
+
+    def from_file(location: Any) -> System:
+        path, encoding = Path(location), settings.data["encoding"] or "utf-8"
+        return System(short_path(path), evaluate_file(path, encoding, corpus, rows, config))
+
+    baseline = from_file(baseline_file) if baseline_file else None  # first, as it may be refused
+    subset = corpus if len(rows) == len(corpus) else corpus.select(rows)
+    system = from_file(settings.hypotheses) if settings.hypotheses else _run(checkpoints, config, settings, subset)
     if baselines:  # with its own search, unless that is overridden, but scored in the same way
         own = _configured(baselines[0].header.config, settings)
         if own.data.target_lang and config.data.target_lang not in (None, own.data.target_lang):
             log.warning(f"The baseline translates into {own.data.target_lang}, not {config.data.target_lang}")
-        scored_alike = replace(config, search=own.search)
-        baseline = _system(baselines, scored_alike, settings, corpus)
-    corpus.write(folder, system.evaluation.hypotheses)
-    figures = write_report(folder / "report.html", data_name, system, baseline)
-    metrics: dict[str, Any] = system.evaluation.tagged(settings.split) | {f"data/{settings.split}_pairs": len(corpus)}
+        baseline = _run(baselines, replace(config, search=own.search), settings, subset)
+    system.evaluation.write(folder)
+    figures = write_report(folder / "report.html", data_name, config, system, baseline)
+    metrics: dict[str, Any] = system.evaluation.tagged(settings.split) | {f"data/{settings.split}_pairs": len(rows)}
     metrics |= {f"{settings.split}/{name}": value for name, value in figures.items()}
     write_json(folder / "metrics.json", metrics)
-    log.info(f"{system.name} on {data_name}, {len(corpus):,} sentences, beam {config.search.beam_size}:")
+    log.info(f"{system.description}, on {data_name}, {len(rows):,} sentences:")
     log.info("\n".join(system.evaluation.summary()))
-    log.info(f"{figures['seen_source_rate']:.1f}% of these sources also stand in its training data")
-    if baseline:
-        log.info(f"Baseline {baseline.name}: BLEU {figures['baseline_bleu']:.2f}, p = {figures['bleu_p_value']:.3f}")
+    if system.model:
+        log.info(f"{figures['seen_source_rate']:.1f}% of these sources also stand in its training data")
+    for name in dict.fromkeys([judging_score(config), "bleu", "chrf"]) if baseline else ():
+        score, p = figures[f"baseline_{name}"], figures[f"{name}_p_value"]
+        log.info(f"Baseline {baseline and baseline.name}: {SCORE_NAMES[name]} {score:.2f}, p = {p:.3f}")
     log.info(f"Report: {short_path(folder / 'report.html')}")
     return metrics
 
 
-def _load(locations: str | list[str] | None) -> list[Checkpoint]:
-    return [load_checkpoint(one) for one in ([locations] if isinstance(locations, str) else locations or [])]
+def _is_output_file(location: str | list[str] | None) -> bool:
+    """A checkpoint is a zip file, whatever its name."""
+    if not isinstance(location, str) or location.endswith(".ckpt") or not Path(location).is_file():
+        return False
+    return location.endswith(".zip") or not zipfile.is_zipfile(location)
+
+
+def _load(locations: str | list[str] | None) -> "list[Checkpoint]":
+    if not locations:
+        return []
+    from nmt.inference.checkpoint import load_checkpoint
+
+    return [load_checkpoint(one) for one in ([locations] if isinstance(locations, str) else locations)]
 
 
 def _configured(config: Config, settings: EvaluateConfig) -> Config:
@@ -67,23 +98,31 @@ def _configured(config: Config, settings: EvaluateConfig) -> Config:
     return parse(Config, values)
 
 
-def _corpus(settings: EvaluateConfig, data: DataConfig, checkpoint: Checkpoint) -> tuple[Corpus, str]:
+def _corpus(settings: EvaluateConfig, config: Config, checkpoint: "Checkpoint | None") -> tuple[Corpus, list[int], str]:
+    """The corpus, the rows of it to score, and its name."""
+    data = config.data
     if not settings.data["test"]:
-        return load_own_split(data, settings.split, checkpoint.header.split), f"its {settings.split} split"
+        if not checkpoint:
+            raise InputError("hypotheses= needs data.test: a pairs file, or [source_file,reference_file]")
+        corpus = load_own_split(data, settings.split, checkpoint.header.split)
+        return corpus, list(range(len(corpus))), f"its {settings.split} split"
     assert data.test
     if settings.split != "test":
         raise InputError("data.test scores other data, so it cannot go with split=val")
-    if (columns := checkpoint.header.config.data.columns) and not (data.columns or data.source_lang):
+    if checkpoint and (columns := checkpoint.header.config.data.columns) and not (data.columns or data.source_lang):
         log.warning(f"The run read its corpus with data.columns={columns}; give that here if this file is like it")
-    corpus, _ = read_corpus(data.test, data)
+    corpus, _ = read_corpus(data.test, data, held_out=True)
     names = [data.test] if isinstance(data.test, str) else data.test
-    return corpus.select(sorted(random_subset(len(corpus), data))), ", ".join(Path(name).name for name in names)
+    return corpus, sorted(random_subset(len(corpus), data)), ", ".join(Path(name).name for name in names)
 
 
-def _system(checkpoints: list[Checkpoint], config: Config, settings: EvaluateConfig, corpus: Corpus) -> System:
+def _run(checkpoints: "list[Checkpoint]", config: Config, settings: EvaluateConfig, corpus: Corpus) -> System:
+    from nmt.evaluation.translating import evaluate
+    from nmt.inference.translator import build_engine
+
     trainer = settings.trainer
     device = f"cuda:{trainer.devices[0]}" if isinstance(trainer.devices, list) else trainer.accelerator
     engine = build_engine(checkpoints, device, trainer.precision and str(trainer.precision))
     paths = (one.path.parents[1] if one.path.match("checkpoints/best.ckpt") else one.path for one in checkpoints)
-    trained = np.concatenate([one.header.source_hashes for one in checkpoints])
-    return System(" + ".join(map(short_path, paths)), engine, config, trained, evaluate(engine, corpus, config))
+    model = LoadedModel(engine, config.search, np.concatenate([one.header.source_hashes for one in checkpoints]))
+    return System(" + ".join(map(short_path, paths)), evaluate(engine, corpus, config), model)

@@ -1,4 +1,4 @@
-"""Ranking runs by validation BLEU. Test scores are shown and never used."""
+"""Ranking runs by their validation scores. Test scores are shown and never used."""
 
 import re
 import statistics
@@ -11,6 +11,7 @@ from nmt.config.parsing import flatten
 from nmt.config.schema import BleuConfig
 from nmt.errors import InputError
 from nmt.metrics.overlap import overlap_metrics
+from nmt.metrics.selection import merit
 from nmt.metrics.significance import SIGNIFICANCE_LEVEL, paired_p_value, resampled_scores
 from nmt.runs.folder import RunFolder
 from nmt.runs.job_spec import override_key
@@ -28,10 +29,6 @@ class Entry:
     metrics: dict[str, Any]  # until the run has finished, its best validation so far
 
     @property
-    def bleu(self) -> float | None:
-        return self.metrics.get("val/bleu")
-
-    @property
     def history(self) -> list[dict[str, float]]:
         return self.status.get("history", [])
 
@@ -45,7 +42,15 @@ def ranked_entries(folders: Iterable[Path]) -> list[Entry]:
     runs = [run for run in map(RunFolder, found.values()) if run.config_file.exists()]
     if not runs:
         raise InputError(f"There are no runs under {', '.join(map(str, folders))}")
-    return sorted(map(_entry, runs), key=lambda entry: 1 if entry.bleu is None else -entry.bleu)
+    entries = list(map(_entry, runs))
+    tag = ranked_by(entries)
+    return sorted(entries, key=lambda entry: merit(entry.metrics, tag) if tag in entry.metrics else (), reverse=True)
+
+
+def ranked_by(entries: list[Entry]) -> str:
+    """The runs' `select_by`, or BLEU if they disagree."""
+    tags = {str(entry.settings["select_by"]) for entry in entries if "val/bleu" in entry.metrics}
+    return tags.pop() if len(tags) == 1 else "val/bleu"
 
 
 def differing_keys(entries: list[Entry]) -> list[str]:
@@ -65,19 +70,22 @@ def differing_keys(entries: list[Entry]) -> list[str]:
 def seed_groups(entries: list[Entry], keys: list[str]) -> list[list[Entry]]:
     """Finished runs that differ only in their seed, best mean first."""
     groups: dict[str, list[Entry]] = {}
+    tag = ranked_by(entries)
     for entry in entries:
-        if entry.state == "finished" and entry.bleu is not None:
+        if entry.state == "finished" and tag in entry.metrics:
             groups.setdefault(entry.values(key for key in keys if key != "seed"), []).append(entry)
-    return sorted(groups.values(), key=lambda group: -statistics.mean(entry.metrics["val/bleu"] for entry in group))
+    return sorted(groups.values(), key=lambda group: -statistics.mean(merit(entry.metrics, tag)[0] for entry in group))
 
 
 def tied_with_best(entries: list[Entry]) -> list[bool]:
     """Whether a paired bootstrap on the validation output fails to tell each run from the first."""
     best, references = entries[0], _references(entries[0].folder)
-    if best.bleu is None or not references or len(entries) == 1:
+    tag = ranked_by(entries)
+    if tag == "val/loss" or tag not in best.metrics or not references or len(entries) == 1:
         return [False] * len(entries)
-    config = BleuConfig(best.settings["bleu.lowercase"], best.settings["bleu.tokenize"])
-    metric = overlap_metrics(config, best.settings["data.target_lang"])["bleu"]
+    tokenize = re.search(r"tok:(\w+(-mecab)?)", best.status.get("signature", ""))  # the one that the run used
+    config = BleuConfig(best.settings["bleu.lowercase"], tokenize and tokenize[1])  # type: ignore[arg-type]
+    metric = overlap_metrics(config, None, references[0])[tag.removeprefix("val/")]
 
     def scores(entry: Entry) -> tuple[Any, float]:
         counts = metric.counts(_lines(entry.folder.validation / "hypotheses.txt"), references)
@@ -95,7 +103,8 @@ def tied_with_best(entries: list[Entry]) -> list[bool]:
 
 
 def warnings(entries: list[Entry]) -> list[str]:
-    return [
+    mixed = len({str(entry.settings["select_by"]) for entry in entries if "val/bleu" in entry.metrics}) > 1
+    return ["Warning: these runs differ in select_by, so they are ranked by BLEU"] * mixed + [
         f"Warning: these runs used different {what}, so their scores do not compare"
         for key, what in (("split", "splits"), ("signature", "BLEU signatures"))
         if len({repr(entry.status[key]) for entry in entries if key in entry.status}) > 1
@@ -103,13 +112,13 @@ def warnings(entries: list[Entry]) -> list[str]:
 
 
 def _entry(folder: RunFolder) -> Entry:
-    state, status = folder.state(), folder.status()
+    state, status, settings = folder.state(), folder.status(), flatten(folder.config())
     metrics = folder.metrics() if state == "finished" else {}
     if not metrics and status.get("history"):
-        best = max(status["history"], key=lambda entry: entry["val/bleu"])
+        best = max(status["history"], key=lambda entry: merit(entry, settings["select_by"]))
         metrics = best | {"best_epoch": best["epoch"]}
     typed = {_key(override): override.partition("=")[2] for override in status.get("overrides", [])}
-    return Entry(folder, state, flatten(folder.config()) | {"experiment": typed.get("experiment")}, status, metrics)
+    return Entry(folder, state, settings | {"experiment": typed.get("experiment")}, status, metrics)
 
 
 def _key(override: str) -> str:

@@ -1,42 +1,41 @@
 """report.html: one file that needs no network."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
 import numpy as np
 
 from nmt.config.schema import Config
-from nmt.evaluation.result import SCORE_NAMES, Evaluation
-from nmt.inference.engine import Engine
+from nmt.evaluation.result import SCORE_NAMES
+from nmt.metrics.rouge import words
 from nmt.metrics.significance import SIGNIFICANCE_LEVEL, resample_count
 from nmt.reports import analysis
+from nmt.reports.system import System
 from nmt.storage import write_text
 from nmt.text.normalize import sentence_hashes
 
 
-@dataclass(frozen=True)
-class System:
-    name: str
-    engine: Engine
-    config: Config
-    trained_sources: np.ndarray  # hashes
-    evaluation: Evaluation
+def judging_score(config: Config) -> str:
+    """The score by which a system is called better than its baseline."""
+    return "bleu" if config.select_by == "val/loss" else config.select_by.removeprefix("val/")
 
 
-def write_report(path: Path, data_name: str, system: System, baseline: System | None) -> dict[str, float]:
+def write_report(
+    path: Path, data_name: str, config: Config, system: System, baseline: System | None
+) -> dict[str, float]:
     """Gives the figures that it worked out, for metrics.json."""
-    own, other, tokenizers = system.evaluation, baseline.evaluation if baseline else None, system.engine.tokenizers
-    corpus = own.corpus
-    lengths = np.array([len(tokenizers.source.split(source)) for source in corpus.sources])
-    seen = np.isin(sentence_hashes(corpus.sources), system.trained_sources)
-    chrf = analysis.sentence_chrf(own)
-    figures = analysis.statistics(own, other) | {
-        "seen_source_rate": 100 * float(seen.mean()),
-        "length_ratio": analysis.length_ratio(own),
-        "source_unknown_rate": analysis.unknown_rate(tokenizers.source, corpus.sources),
-        "reference_unknown_rate": analysis.unknown_rate(tokenizers.target, corpus.targets),
-    }
+    own, other, model = system.evaluation, baseline.evaluation if baseline else None, system.model
+    corpus, chrf = own.corpus, analysis.sentence_chrf(own)
+    split = model.engine.tokenizers.source.split if model else words
+    lengths = np.array([len(split(source)) for source in corpus.sources])
+    seen = np.isin(sentence_hashes(corpus.sources), model.trained_sources if model else [])
+    figures = analysis.statistics(own, other) | {"length_ratio": analysis.length_ratio(own)}
+    if model:
+        figures |= {
+            "seen_source_rate": 100 * float(seen.mean()),
+            "source_unknown_rate": analysis.unknown_rate(model.engine.tokenizers.source, corpus.sources),
+            "reference_unknown_rate": analysis.unknown_rate(model.engine.tokenizers.target, corpus.targets),
+        }
     sentences = {
         "sources": corpus.sources,
         "references": corpus.references,
@@ -44,8 +43,9 @@ def write_report(path: Path, data_name: str, system: System, baseline: System | 
         "chrf": chrf,
         "seen": seen.astype(int).tolist(),
         "baseline": other and {"outputs": other.hypotheses, "chrf": analysis.sentence_chrf(other)},
-        "lowercase": system.config.bleu.lowercase,
+        "lowercase": own.config.lowercase,
     }
+    languages = config.data.source_lang, config.data.target_lang
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -54,14 +54,16 @@ def write_report(path: Path, data_name: str, system: System, baseline: System | 
         system=system,
         baseline=baseline,
         data_name=data_name,
+        direction=" → ".join(map(str, languages)) if all(languages) else "",
+        judge=judging_score(config),
         score_names={name: label for name, label in SCORE_NAMES.items() if name in own.scores},
         figures=figures,
         level=SIGNIFICANCE_LEVEL,
         resamples=resample_count(len(corpus)),
         by_length=analysis.bleu_by_group(analysis.length_masks(lengths), own, other),
-        by_novelty=analysis.bleu_by_group({"unseen": ~seen, "seen": seen}, own, other),
+        by_novelty=analysis.bleu_by_group({"unseen": ~seen, "seen": seen} if model else {}, own, other),
         words=analysis.missing_and_extra(own),
-        maps=analysis.attention_samples(system.engine, system.config.search, own, lengths, chrf),
+        maps=analysis.attention_samples(model, own, lengths, chrf) if model else [],
         sentences=sentences,
     )
     write_text(path, page)

@@ -16,6 +16,7 @@ from filelock import FileLock
 
 from nmt.config.upgrade import identity
 from nmt.errors import InputError, Stopped
+from nmt.evaluation.result import score_text
 from nmt.runs.folder import RunFolder
 from nmt.runs.formatting import epoch_line
 from nmt.runs.job_spec import Job, override_key, reproducing
@@ -25,11 +26,15 @@ from nmt.sweep.plan import Plan
 
 log = logging.getLogger(__name__)
 
+_WORST_LOSS = 1000.0
 _BUSY = threading.Lock()  # held while this worker has a job
 
 
 def run_sweep_job(values: dict[str, Any], overrides: list[str]) -> float:
-    """The best validation BLEU. A failure is recorded and scores 0, because raising would end an Optuna study."""
+    """The best `select_by`, with a loss negated, so that more is better.
+
+    A failure is recorded and gets the worst score, because raising would end an Optuna study.
+    """
     plan = Plan.current()
     assert plan is not None
     if os.getpid() != plan.pid:
@@ -46,7 +51,8 @@ def run_sweep_job(values: dict[str, Any], overrides: list[str]) -> float:
                 _say(job.folder, "already finished")
             else:
                 _attempt(job, plan)
-    return job.folder.metrics().get("val/bleu", 0.0)
+    metrics, tag = job.folder.metrics(), str(values["select_by"])
+    return -metrics.get(tag, _WORST_LOSS) if tag == "val/loss" else metrics.get(tag, 0.0)
 
 
 @cache
@@ -80,7 +86,7 @@ def _attempt(job: Job, plan: Plan) -> None:
                 _relay_epochs(process, folder, plan)
         if folder.state() != "finished":
             raise InputError(_cause(folder, process.returncode))
-        _say(folder, f"finished, best val BLEU {folder.metrics().get('val/bleu', float('nan')):.2f}")
+        _say(folder, f"finished, best val {score_text(folder.metrics(), config.select_by)}")
     except (InputError, OSError) as error:
         _say(folder, f"failed: {error}")
         with suppress(InputError):

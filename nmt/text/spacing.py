@@ -8,7 +8,8 @@ import regex
 _SURPLUS_SPACES = regex.compile(
     "|".join(
         [
-            r" (?=[.,!?;:%…।؟،\p{Pe}])",
+            r" (?=[%…\p{Terminal_Punctuation}\p{Pe}])",  # full stops, commas and their kin, in every script
+            r" (?=་)|(?<=་) ",  # Tibetan's mark between syllables
             r"(?<=[¿¡#\p{Ps}]) ",
             r"(?<=\p{Sc}) (?=\d)",  # $3
             r"(?<=\d [.:]) (?=\d)",  # 3.50, 2:30

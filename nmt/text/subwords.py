@@ -2,7 +2,9 @@
 
 import base64
 import io
+import logging
 import random
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any, Self
@@ -12,11 +14,15 @@ import sentencepiece
 
 from nmt.config.schema import TokenizerConfig
 from nmt.errors import InputError
+from nmt.text.normalize import ZERO_WIDTH_SPACE, invisible_in, visible
 from nmt.text.symbols import BOS, EOS, PAD, SYMBOLS, UNK
+
+log = logging.getLogger(__name__)
 
 _SPACE = "▁"  # how SentencePiece writes a space
 _BYTES = {f"<0x{byte:02X}>": byte for byte in range(256)}
 _TRAINING_SENTENCES = 1_000_000
+_COVERAGE = 0.9995  # SentencePiece gives the commonest characters a piece each, until they cover this much text
 
 
 class SubwordTokenizer:
@@ -29,14 +35,16 @@ class SubwordTokenizer:
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(model))
         self.vocabulary: list[str] = self._processor.id_to_piece(list(range(len(self._processor))))
         self._ids = {piece: index for index, piece in enumerate(self.vocabulary)}
+        self._kept = invisible_in(self.vocabulary) - {ZERO_WIDTH_SPACE}
         self.unwritable = (PAD, BOS, UNK, *(self._ids[piece] for piece, byte in _BYTES.items() if byte <= ord(" ")))
         self.invisible: tuple[int, ...] = (self._ids[_SPACE],)
 
     @classmethod
     def train(cls, sentences: Iterable[str], config: TokenizerConfig) -> Self:
-        texts = [" " + (sentence.lower() if config.lowercase else sentence) for sentence in sentences]
+        texts = [" " + visible(text.lower() if config.lowercase else text, ZERO_WIDTH_SPACE) for text in sentences]
         if len(texts) > _TRAINING_SENTENCES:
             texts = random.Random(0).sample(texts, _TRAINING_SENTENCES)
+        texts = _without_rare_characters(texts, (config.vocab_size or 0) - len(SYMBOLS) - len(_BYTES))
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -45,6 +53,9 @@ class SubwordTokenizer:
                 model_type="bpe",
                 vocab_size=config.vocab_size,
                 hard_vocab_limit=False,  # a small corpus gets fewer pieces
+                character_coverage=_COVERAGE,
+                max_sentence_length=2
+                ** 14,  # bytes; it would pass over long sentences in scripts of three bytes a letter
                 byte_fallback=True,  # unseen characters are spelt in bytes
                 normalization_rule_name="identity",
                 remove_extra_whitespaces=False,
@@ -66,6 +77,7 @@ class SubwordTokenizer:
     def encode(self, text: str) -> list[int]:
         if not text:
             return []
+        text = visible(text, ZERO_WIDTH_SPACE, self._kept)
         first, *others = (" " + (text.lower() if self.lowercase else text)).split(_SPACE)
         ids = self._processor.encode(first)
         for part in others:  # a real ▁ is spelt in bytes, or it would come back as a space
@@ -95,3 +107,19 @@ class SubwordTokenizer:
 
     def state(self) -> dict[str, Any]:
         return {"name": self.name, "lowercase": self.lowercase, "model": self._model}
+
+
+def _without_rare_characters(texts: list[str], room: int) -> list[str]:
+    """Chinese can have more characters than the vocabulary has room for. Those left out here are spelt in bytes."""
+    if len(set().union(*texts)) <= room:
+        return texts
+    counts = Counter("".join(texts))
+    if sum(count for _, count in counts.most_common(room)) >= _COVERAGE * counts.total():
+        return texts
+    rare = counts.most_common()[room * 3 // 4 :]  # the last quarter is left for merges
+    log.warning(
+        f"The text has {len(counts):,} different characters, so the rarest {len(rare):,} are spelt in bytes; "
+        f"tokenizer.vocab_size={2 * len(counts) // 1000 * 1000 + 1000} would hold them all"
+    )
+    spaces = {ord(character): " " for character, _ in rare}
+    return [text.translate(spaces) for text in texts]

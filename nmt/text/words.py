@@ -8,7 +8,7 @@ from typing import Any, Self
 import regex
 
 from nmt.config.schema import TokenizerConfig
-from nmt.text.normalize import fold
+from nmt.text.normalize import fold, invisible_in, visible
 from nmt.text.spacing import join_words
 from nmt.text.symbols import BOS, PAD, SYMBOLS, UNK
 
@@ -27,19 +27,21 @@ class WhitespaceTokenizer:
         self.lowercase = lowercase
         self.vocabulary = [*SYMBOLS, *words]
         self._ids = {word: index for index, word in enumerate(words, start=len(SYMBOLS))}
+        self._kept = invisible_in(words)
         self._chunks: dict[str, list[int]] = {}
 
     @classmethod
     def train(cls, sentences: Iterable[str], config: TokenizerConfig) -> Self:
         split = cls([], config.lowercase).split
         counts: Counter[str] = Counter()
-        for chunk, count in Counter(chain.from_iterable(map(str.split, sentences))).items():
+        for chunk, count in Counter(chain.from_iterable(visible(text, " ").split() for text in sentences)).items():
             for token in split(chunk):
                 counts[token] += count
         room = config.vocab_size and config.vocab_size - len(SYMBOLS)
         return cls([word for word, count in counts.most_common(room) if count >= config.min_freq], config.lowercase)
 
     def split(self, text: str) -> list[str]:
+        text = visible(text, " ", self._kept)
         return (text.lower() if self.lowercase else text).split()
 
     def join(self, tokens: Sequence[str]) -> str:
@@ -47,7 +49,7 @@ class WhitespaceTokenizer:
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = []
-        for chunk in text.split():
+        for chunk in visible(text, " ", self._kept).split():
             ids += self._chunks.get(chunk) or self._encode_chunk(chunk)
         return ids
 
@@ -65,6 +67,7 @@ class WordTokenizer(WhitespaceTokenizer):
     name = "word"
 
     def split(self, text: str) -> list[str]:
+        text = visible(text, " ", self._kept)
         # Lower-cased after folding, which can produce capitals (™).
         return _WORD_OR_MARK.findall(fold(text).lower() if self.lowercase else fold(text))
 

@@ -15,7 +15,7 @@ def describe_data(data: TranslationDataModule) -> dict[str, int]:
     splits, config, pairs = data.splits, data.config, data.pairs
     source_size, target_size = data.tokenizers.sizes
     figures = {"train_pairs": len(pairs.kept), "val_pairs": len(splits.val), "test_pairs": len(splits.test)}
-    log.info(f"Direction: {config.data.source_lang or 'source'} -> {config.data.target_lang or 'target'}")
+    log.info(f"Direction: {splits.languages[0] or 'source'} -> {splits.languages[1] or 'target'}")
     log.info("Pairs: {:,} train, {:,} validation, {:,} test".format(*figures.values()))
     log.info(f"Vocabularies: {source_size:,} source, {target_size:,} target")
     trained_targets = sentence_hashes(splits.train.targets)[pairs.kept]

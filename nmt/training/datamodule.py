@@ -23,12 +23,17 @@ log = logging.getLogger(__name__)
 
 
 class TranslationDataModule(LightningDataModule):
-    """Reads the corpus on first use. Tokenizers are learnt from the train split, unless they are given."""
+    """Reads the corpus on first use. Tokenizers are learnt from the train split, unless they are given.
 
-    def __init__(self, config: Config, tokenizers: Tokenizers | None = None) -> None:
+    With the `fingerprint` of an earlier run, the splits must be that run's.
+    """
+
+    def __init__(
+        self, config: Config, tokenizers: Tokenizers | None = None, fingerprint: dict[str, str] | None = None
+    ) -> None:
         super().__init__()
         self.config = config
-        self._given_tokenizers = tokenizers
+        self._given_tokenizers, self._expected = tokenizers, fingerprint
 
     @cached_property
     def tokenizers(self) -> Tokenizers:
@@ -50,7 +55,7 @@ class TranslationDataModule(LightningDataModule):
 
     @cached_property
     def splits(self) -> Splits:
-        return load_splits(self.config.data)
+        return load_splits(self.config.data, self._expected)
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:

@@ -13,19 +13,25 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from nmt.config.parsing import flatten
 from nmt.config.schema import Config
 from nmt.errors import InputError
+from nmt.evaluation.result import score_text
+from nmt.evaluation.review import write_review
 from nmt.evaluation.translating import evaluate
 from nmt.inference.checkpoint import Checkpoint, load_checkpoint
+from nmt.inference.engine import Engine
 from nmt.inference.translator import build_engine
 from nmt.metrics.overlap import overlap_metrics
 from nmt.model.building import check_names
 from nmt.runs.folder import RunFolder
+from nmt.runs.formatting import short_path
 from nmt.speed.devices import describe_device
 from nmt.storage import write_json
+from nmt.text.languages import same_language
 from nmt.training.callbacks.best_checkpoint import BestCheckpoint
 from nmt.training.callbacks.epoch_report import EpochReport
 from nmt.training.callbacks.last_checkpoint import LastCheckpoint
 from nmt.training.callbacks.progress_bar import TerminalBar
-from nmt.training.callbacks.validation_log import as_code
+from nmt.training.callbacks.validation_log import BEST_SO_FAR, as_code
+from nmt.training.corpus_report import report_corpus
 from nmt.training.data_summary import describe_data
 from nmt.training.datamodule import TranslationDataModule
 from nmt.training.module import TranslationModule
@@ -33,6 +39,7 @@ from nmt.training.trainer import build_trainer
 
 log = logging.getLogger(__name__)
 
+_ALWAYS_REVIEWED = 10_000  # pairs
 _PACKAGES = ("nmt", "torch", "lightning", "hydra-core", "torchmetrics", "sacrebleu", "sentencepiece", "numpy", "regex")
 
 
@@ -54,8 +61,7 @@ class Run:
                 raise InputError(f"trainer.max_epochs must be at least {self._last.epoch}, which this run has reached")
             config = _with_architecture_of(self._last, config)  # a fine-tuning job's settings do not name it
             self.module = TranslationModule(config, self._last.header.tokenizers)
-            self.data = TranslationDataModule(config, self.module.tokenizers)
-            self.data.splits.require_unchanged(self._last.header.split)
+            self.data = TranslationDataModule(config, self.module.tokenizers, self._last.header.split)
         elif resuming and folder.metrics_file.exists():
             raise InputError(f"{folder.last} is gone, so the run cannot resume; init_from= starts from its weights")
         elif config.init_from:
@@ -63,11 +69,11 @@ class Run:
             parent = load_checkpoint(config.init_from)
             config = _with_architecture_of(parent, config)
             self.module = TranslationModule.load_from_checkpoint(parent, config)
-            self.data = TranslationDataModule(config, self.module.tokenizers)
+            self.data = _fine_tuning_data(config, parent)
         else:
             self.data = TranslationDataModule(config)
             self.module = TranslationModule(config, self.data.tokenizers)
-        self.config = config
+        self.config = config.with_languages(*self.data.splits.languages)
         self._figures: dict[str, Any] = describe_data(self.data)
 
     def train(self, swept: dict[str, str]) -> None:
@@ -81,7 +87,7 @@ class Run:
         if trainer.is_global_zero:
             self._begin(trainer)
             for one in [] if self._last else trainer.loggers:
-                shown = [{"val/best_bleu": 0.0}] if one is logger else []  # the score in TensorBoard's HParams tab
+                shown = [{f"val/best_{name}": 0.0 for name in BEST_SO_FAR}] if one is logger else []
                 one.log_hyperparams(_hyperparameters(config, swept), *shown)
         trainer.fit(self.module, self.data, ckpt_path=folder.last if self._last else None)
         history = self.module.progress.history
@@ -100,6 +106,7 @@ class Run:
         if config.data.export:
             self.data.splits.export(Path(config.data.export))
             log.info(f"Wrote the splits to {config.data.export}")
+        self._figures |= report_corpus(self.data.splits, self.data.tokenizers, self.folder.path / "corpus_report.txt")
         self._figures["model/parameters"] = sum(parameter.numel() for parameter in self.module.parameters())
         device = f"{trainer.world_size} x " * (trainer.world_size > 1) + describe_device(trainer.strategy.root_device)
         log.info(
@@ -110,7 +117,7 @@ class Run:
             log.info(f"Resuming from step {self._last.step:,}")
         versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
         write_json(self.folder.path / "versions.json", versions)
-        bleu = overlap_metrics(config.bleu, config.data.target_lang)["bleu"]
+        bleu = overlap_metrics(config.bleu, config.data.target_lang, self.data.splits.val.targets)["bleu"]
         signature = bleu.signature(len(self.data.splits.val.references))
         self.folder.update_status(device=device, split=self.data.fingerprint, signature=signature)
 
@@ -121,9 +128,12 @@ class Run:
             best = load_checkpoint(self.folder.best)
             metrics |= best.header.scores | {"best_epoch": best.epoch}
             if best.header.scores:
-                log.info(f"Best: epoch {best.epoch}, validation BLEU {best.header.scores['val/bleu']:.2f}")
+                _say_best(best, self.config.select_by)
+            engine = build_engine([best], str(trainer.strategy.root_device), trainer.precision)
             if self.config.test:
-                metrics |= self._test(best, trainer)
+                metrics |= self._test(engine)
+            if self.config.review_pairs:
+                self._review(engine)
         write_json(self.folder.metrics_file, metrics)
         self.folder.update_status(seconds=progress.seconds)
         # The other figures have their curves.
@@ -135,19 +145,48 @@ class Run:
             logger.log_metrics({tag: final[tag] for tag in final if tag not in texts}, trainer.global_step)
             logger.finalize("success")
 
-    def _test(self, best: Checkpoint, trainer: Trainer) -> dict[str, float | str]:
+    def _test(self, engine: Engine) -> dict[str, float | str]:
         corpus = self.data.splits.test
         if self.config.trainer.get("fast_dev_run"):
             corpus = corpus.select(range(min(len(corpus), self.config.data.batch_size)))
         if not corpus:
             log.info("There is no test split to score")
             return {}
-        engine = build_engine([best], str(trainer.strategy.root_device), trainer.precision)
         evaluation = evaluate(engine, corpus, self.config)
-        corpus.write(self.folder.path / "test", evaluation.hypotheses)
+        evaluation.write(self.folder.path / "test")
         title = f"Test, {len(corpus):,} sentences, beam {self.config.search.beam_size}:"
         log.info("\n".join(["", title, *evaluation.summary(), "", *evaluation.samples()]))
         return evaluation.tagged("test")
+
+    def _review(self, engine: Engine) -> None:
+        kept, path = self.data.pairs.kept, self.folder.path / "review.csv"
+        # Scoring a pair takes a third of the time of training on it, so this adds at most a ninth to a run.
+        step = -(-len(kept) // max(self.module.progress.pairs // 3, _ALWAYS_REVIEWED))
+        write_review(path, engine, self.data.splits.train.select(kept[::step].tolist()), self.config.review_pairs)
+        among = f", among one in {step} of them," * (step > 1)
+        log.info(f"The training pairs that the model finds least likely{among} are in {short_path(path)}")
+
+
+def _say_best(best: Checkpoint, select_by: str) -> None:
+    scores = best.header.scores
+    log.info(f"Best: epoch {best.epoch}, validation {score_text(scores, select_by)}")
+    if select_by == "val/bleu" and scores["val/bleu"] < 2:
+        log.info("A BLEU this low is mostly chance; select_by=val/chrf chooses the checkpoint more reliably")
+
+
+def _fine_tuning_data(config: Config, parent: Checkpoint) -> TranslationDataModule:
+    """The parent's languages carry over, unless the user or the corpus names others, or the text is not in them."""
+    data, old = TranslationDataModule(config, parent.header.tokenizers), parent.header.config.data
+    pairs = list(zip(data.splits.languages, (old.source_lang, old.target_lang), strict=True))
+    if any(b and not a for a, b in pairs) and all(same_language(a, b) for a, b in pairs if a and b):
+        inherited = TranslationDataModule(config.with_languages(old.source_lang, old.target_lang), data.tokenizers)
+        try:
+            return inherited if inherited.splits else data
+        except InputError:
+            log.warning(
+                "The text does not seem to be in the checkpoint's languages: set data.source_lang and data.target_lang"
+            )
+    return data
 
 
 def _with_architecture_of(checkpoint: Checkpoint, config: Config) -> Config:

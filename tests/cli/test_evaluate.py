@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import sacrebleu
 
 from tests.support import call, lines_of, read_json, train
 
@@ -69,3 +70,43 @@ def test_a_sweep_of_checkpoints_ensembles_and_beams(trained, barely_trained):
 
 def test_a_runs_own_folder_is_not_overwritten(trained):
     assert "holds a training run" in call("evaluate", f"checkpoint={trained}", f"hydra.run.dir={trained}").error
+
+
+def test_any_systems_output_is_scored_without_torch():
+    references, outputs = ["The cat is black.", "It rains, Tom.", "See you."], ["the cat is Black.", "", "See you"]
+    Path("a.it").write_text("a\nb\nc\n"), Path("a.en").write_text("\n".join(references))
+    Path("system.txt").write_bytes(("\ufeff" + "\r\n".join(outputs) + "\r\n\r\n").encode())
+    script = "import sys, nmt.cli.evaluate as command; command.main(); assert 'torch' not in sys.modules"
+    settings = "hypotheses=system.txt", "baseline=a.en", "data.test=[a.it,a.en]", "hydra.run.dir=out"
+    assert subprocess.run([sys.executable, "-c", script, *settings]).returncode == 0
+    metrics, page = read_json("out/metrics.json"), Path("out/report.html").read_text("utf-8")
+    for name, lowercase, order in (("chrfpp", True, 2), ("chrf_cased", False, 0), ("chrfpp_cased", False, 2)):
+        metric = sacrebleu.CHRF(lowercase=lowercase, word_order=order)
+        assert metrics[f"test/{name}"] == metric.corpus_score(outputs, [references]).score
+        assert metrics[f"test/{name}_signature"] == str(metric.get_signature()) and str(metric.get_signature()) in page
+    assert metrics["test/baseline_chrf"] == 100 and "it → en" in page
+    Path("system.txt").write_text("a\nb\n")
+    assert "system.txt has 2 lines, but the data has 3 sentences" in call("evaluate", *settings).error
+
+
+def test_a_file_is_a_baseline_as_good_as_the_run_that_wrote_it(trained, barely_trained):
+    by_run = evaluate(f"checkpoint={trained}", f"baseline={barely_trained}")
+    by_file = evaluate(f"checkpoint={trained}", f"baseline={barely_trained / 'test/hypotheses.txt'}")
+    assert by_file["test/bleu_p_value"] < 0.05 and all(by_file[tag] == by_run[tag] for tag in by_run.keys() & by_file)
+
+
+def test_skipped_lines_get_an_aligned_output_that_scores_the_same(trained):
+    Path("a.src").write_text("ba ca da\n\nfa ga ha\nla ma ba\n"), Path("a.ref").write_text("do co bo\nzo\n\nbo mo\n")
+    metrics = evaluate(f"checkpoint={trained}", "data.test=[a.src,a.ref]")
+    aligned = lines_of(shutil.copy("out/hypotheses.aligned.txt", "kept.txt"))
+    assert [bool(line) for line in aligned] == [True, False, True, True]
+    assert aligned[::3] == lines_of("out/hypotheses.txt") and metrics["data/test_pairs"] == 2
+    assert evaluate("hypotheses=kept.txt", "data.test=[a.src,a.ref]")["test/chrf"] == metrics["test/chrf"]
+
+
+def test_a_corpus_that_has_moved_names_the_key(corpus):
+    train("run", shutil.copy(corpus, "pairs.tsv"), "trainer.max_steps=1")
+    Path("pairs.tsv").unlink()
+    assert (
+        "data.path=" in call("evaluate", "checkpoint=run").error and "data.path=" in call("train", "resume=run").error
+    )

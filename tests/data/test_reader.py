@@ -123,7 +123,18 @@ def test_quotes_in_a_tab_separated_file_are_text():
     assert read(plain(rows), quoted=True)[0][0] == ("Ciao.", "Hello.")
 
 
-@pytest.mark.parametrize("first", [("No.", "No."), ("Italiano", "Italian"), ("Vai", "Go"), ("Inglese?", "French?")])
+@pytest.mark.parametrize(
+    "first",
+    [
+        ("No.", "No."),
+        ("Italiano", "Italian"),
+        ("Vai", "Go"),
+        ("Inglese?", "French?"),
+        ("dog", "cane"),
+        ("Englishman", "Inglese"),
+        ("one", "uno"),
+    ],
+)
 def test_a_first_pair_is_not_taken_for_a_header(first):
     assert read(plain([first, *PAIRS]))[0] == [first, *PAIRS]
 
@@ -143,6 +154,14 @@ def test_a_bad_csv_row_swallows_and_shifts_nothing(bad):
 def test_two_stray_quotes_do_not_make_one_cell_of_the_rows_between():
     contents = '"Aperta,Open\n' + plain(DEMO_PAIRS[:9], ",") + 'Chiusa",Closed\n'
     assert read(contents, "pairs.csv") == ([*DEMO_PAIRS[:9], ('Chiusa"', "Closed")], [1])
+
+
+def test_any_number_of_cells_may_span_lines():
+    rows = [
+        ("Uno,\ndue, tre,\nquattro, cinque.", "One,\ntwo, three,\nfour, five."),
+        ("Sì,\nno, forse,\nmai, ecco.", "Yes, no, maybe, never."),
+    ]
+    assert read(written(rows * 3), "pairs.csv") == ([tuple(map(clean, row)) for row in rows * 3], [])
 
 
 def test_reading_stops_past_a_tenth_and_twenty_lines():
@@ -165,6 +184,11 @@ def test_languages_find_the_columns():
     assert read(plain(turned), target_lang="en")[0] == DEMO_PAIRS
     assert read(plain(turned), columns=[1, 0])[0] == DEMO_PAIRS
     assert read(plain(turned))[0] == turned
+
+
+def test_invisible_characters_do_not_hide_a_columns_language():
+    marked = [("\u200e" + target, "\xad".join(source)) for source, target in PAIRS]
+    assert read(plain(marked), source_lang="it", target_lang="en")[0] == [pair[::-1] for pair in marked]
 
 
 def test_unclear_columns_stop_and_name_the_key():
@@ -197,7 +221,7 @@ def test_a_file_in_an_archive_of_several_is_named():
     [
         ("empty.tsv", "\n\n", "empty"),
         ("one-language.txt", "Yes, it is.\nNo.\nMaybe so.\n", "no tab"),
-        ("book.xlsx", zipped({"a": "b"}), "save the pairs as CSV"),
+        ("book.docx", zipped({"a": "b"}), "save the pairs as CSV"),
         ("cut.gz", gzip.compress(plain().encode())[:40], "Cannot read"),
         ("page.zip", "<html>", "Cannot read"),
         ("long.tsv", plain() + "a" * 100_001 + "\tb", "long.tsv:7 .*100,000"),

@@ -1,10 +1,13 @@
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
 import torch
+from matplotlib import font_manager
 
-from nmt import InputError, Translator
+from nmt import InputError, Translation, Translator
+from nmt.plots import fonts
 from nmt.text.symbols import UNK
 from tests.inference.test_format_1 import FORMAT_1
 
@@ -58,3 +61,18 @@ def test_ensembles_need_one_tokenizer(trained, barely_trained, translator):
     assert Translator.load([trained, barely_trained]).score(*pair) != pytest.approx(translator.score(*pair), abs=1e-2)
     with pytest.raises(InputError, match="different tokenizers"):
         Translator.load([trained, FORMAT_1 / "subword.ckpt"])
+
+
+def test_a_translation_that_reaches_the_limit_and_a_sentence_that_is_no_text_are_named(translator, caplog):
+    translator.translate(["ba ca da", "ba ca da fa ga ha"], max_length=5)
+    assert "Line 2: the translation reached search.max_length=5" in caplog.text and "Line 1" not in caplog.text
+    with pytest.raises(InputError, match="index 1 is nan"):
+        translator.translate(["ba", float("nan")])
+
+
+def test_pictures_use_an_installed_font_that_has_the_script(monkeypatch):
+    stix = str(Path(matplotlib.get_data_path(), "fonts/ttf/STIXGeneral.ttf"))  # it has a letter that DejaVu lacks
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [stix])
+    monkeypatch.setattr(fonts, "_installed", fonts._installed.__wrapped__)
+    Translation("", 0, 0, ["の"], ["no"], np.ones((1, 1))).save_attention("map.svg")
+    assert "STIXGeneral" in Path("map.svg").read_text("utf-8")

@@ -25,6 +25,7 @@ def test_batches_add_up_to_sacrebleus_scores():
         {
             "bleu": sacrebleu.corpus_bleu(OUTPUTS, references, lowercase=True).score,
             "chrf": sacrebleu.CHRF(lowercase=True).corpus_score(OUTPUTS, references).score,
+            "chrfpp": sacrebleu.CHRF(lowercase=True, word_order=2).corpus_score(OUTPUTS, references).score,
             "loss": 1.5,
             "perplexity": 4.481689,
         }
@@ -67,3 +68,18 @@ def test_intervals_and_p_values_are_sacrebleus():
     assert half_interval(ours) == pytest.approx(system.ci)
     assert paired_p_value(ours, theirs, system.score - baseline.score) == pytest.approx(system.p_value)
     assert paired_p_value(ours, ours, 0) == 1
+
+
+@pytest.mark.parametrize(
+    "language, text, tokeniser",
+    [
+        *((code, "", "zh") for code in ("yue", "zho_Hans", "cmn", "zh-TW")),
+        *((code, "", "char") for code in ("bo", "tha", "ja", "kor_Hang", "km")),
+        *((code, "Omi náà tutù.", "13a") for code in (None, "yor", "qaa", "zh_Latn", "xx")),
+        (None, "今天天气很好, Tom。", "zh"),
+        (None, "今日はいい天気ですね。", "char"),
+        ("qaa", "วันนี้อากาศดี", "char"),
+    ],
+)
+def test_the_script_chooses_the_tokeniser(language, text, tokeniser):
+    assert f"tok:{tokeniser}|" in overlap_metrics(BleuConfig(True, None), language, [text])["bleu"].signature(1)

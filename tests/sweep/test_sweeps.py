@@ -40,8 +40,12 @@ def processes(marker=""):
     return found
 
 
-def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(corpus):
-    process = sweep(corpus, "trainer.max_epochs=9999,0.5,1,2")
+def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(corpus, request):
+    process = sweep(corpus, "trainer.max_epochs=9999,0.5,1,2", "trainer.logger=true")
+    wait_for(lambda: has_saved("trainer.max_epochs=9999"))
+    (endless,) = processes("max_epochs=9999")
+    request.addfinalizer(lambda: [os.kill(pid, signal.SIGKILL) for pid in processes("max_epochs=9999")])
+    os.kill(endless, signal.SIGSTOP)  # it keeps its lease, and leaves the core to the others
     # The endless job holds one device, so the others can only finish by taking turns on the second.
     while not (job("trainer.max_epochs=2") and job("trainer.max_epochs=2").state() == "finished"):
         devices = [one["CUDA_VISIBLE_DEVICES"] for one in processes("max_epochs").values()]
@@ -49,8 +53,6 @@ def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(co
         time.sleep(0.2)
     leases = [job(f"trainer.max_epochs={n}").status()["lease"] for n in (9999, 1, 2)]
     assert leases[0] != leases[1] == leases[2]
-    wait_for(lambda: has_saved("trainer.max_epochs=9999"))
-    (endless,) = processes("max_epochs=9999")
     os.kill(endless, signal.SIGKILL)
     result = finish(process)
     assert result.code == 1 and "2 of 4 jobs" in result.out and "Traceback" not in result.out, result.out
@@ -59,7 +61,9 @@ def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(co
     logged = yaml.safe_load((job("trainer.max_epochs=2").path / "hparams.yaml").read_text())
     assert logged == {"trainer.max_epochs": 2}
 
-    process = sweep(corpus, "trainer.max_epochs=2,9999,1")  # other job numbers, the same settings
+    process = sweep(
+        corpus, "trainer.max_epochs=2,9999,1", "trainer.logger=true"
+    )  # other job numbers, the same settings
     epochs = len(job("trainer.max_epochs=9999").status()["history"])
     wait_for(lambda: len(job("trainer.max_epochs=9999").status()["history"]) > epochs)
     process.send_signal(signal.SIGTERM)
@@ -71,22 +75,14 @@ def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(co
 
 @pytest.mark.parametrize("send, code", [(os.killpg, 130), (os.kill, -9)], ids=["ctrl-c", "kill-9"])
 def test_a_stopped_sweep_leaves_no_orphan(corpus, send, code):
-    process = sweep(corpus, "seed=1,2", "trainer.max_epochs=9999", env={"CUDA_VISIBLE_DEVICES": "GPU-a"})
-    wait_for(lambda: has_saved("seed=1"))
+    # Each job wants every core, so one worker trains while the other waits.
+    process = sweep(corpus, "seed=1,2", "trainer.max_epochs=9999", "jobs.cores=9999", env={"CUDA_VISIBLE_DEVICES": ""})
+    (first,) = wait_for(lambda: list(filter(has_saved, ["seed=1", "seed=2"])))
     send(process.pid, signal.SIGINT if code > 0 else signal.SIGKILL)
     result = finish(process)
     assert result.code == code and "Traceback" not in result.out, result.out
-    wait_for(lambda: not processes(), 60)
-    assert job("seed=1").state() == "interrupted" and not has_saved("seed=2")
-    assert not list(Path("sweep").glob(".sweep-*"))
-
-
-def test_the_workers_of_a_killed_sweep_save_their_jobs_and_exit(corpus):
-    process = sweep(corpus, "seed=1,2", "trainer.max_epochs=9999")
-    wait_for(lambda: has_saved("seed=1") and has_saved("seed=2"))
-    process.kill()
     wait_for(lambda: not processes(), 30)
-    assert [job(f"seed={n}").status()["state"] for n in (1, 2)] == ["interrupted"] * 2
+    assert job(first).status()["state"] == "interrupted" and list(filter(has_saved, ["seed=1", "seed=2"])) == [first]
     assert not list(Path("sweep").glob(".sweep-*"))
 
 

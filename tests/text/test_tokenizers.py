@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from nmt.data.presets import DEMO
 from nmt.data.sequences import Sequences
-from nmt.text.normalize import clean
+from nmt.text.normalize import clean, visible
 from nmt.text.symbols import BOS, EOS, PAD, UNK
 from nmt.text.tokenizers import Tokenizers
 from nmt.text.words import WordTokenizer
@@ -36,6 +36,9 @@ def tokenizer(name):
         "dov'è l'altra metà dell'isola?",
         "¿dónde está? ¡aquí!",
         "नमस्ते दुनिया।",
+        "ውሃው ቀዝቃዛ ነው። አዎ፣ ደህና ነህ፧",
+        "پانی ٹھنڈا ہے۔",
+        "ཆུ་གྲང་མོ།",
     ],
 )
 def test_words_join_back_into_text(text):
@@ -65,7 +68,7 @@ def test_no_text_pads_starts_or_ends_a_sentence(name, parts):
 @given(parts=TEXT)
 def test_text_is_restored_exactly(name, parts):
     text = clean("".join(parts))
-    assert tokenizer(name).join(tokenizer(name).split(text)) == text
+    assert tokenizer(name).join(tokenizer(name).split(text)) == visible(text, "\u200b" if name == "subword" else " ")
 
 
 @given(chance=st.floats(0.2, 0.9), seed=st.integers(0, 99))
@@ -77,3 +80,25 @@ def test_subword_dropout_splits_pieces_and_keeps_the_text(chance, seed):
     for text, ids in zip(SENTENCES[:20], np.split(split.ids, split.offsets[1:-1]), strict=True):
         assert ids[-1] == EOS
         assert subwords.join([subwords.vocabulary[i] for i in ids[:-1]]) == text
+
+
+@pytest.mark.parametrize("name", ["word", "whitespace", "subword"])
+def test_invisible_characters_are_no_letters_but_joiners_and_word_breaks_are(name):
+    encode, split = tokenizer(name).encode, tokenizer(name).split
+    assert encode("\u200eil gat\xadto \u202b è ne\u2060ro\u200b?\u202c") == encode("il gatto è nero?")
+    assert split("می\u200cروم") != split("میروم") and split("क्\u200dष") != split("क्ष")
+    thai = "น้ำ\u200bเย็น"
+    assert tokenizer(name).join(split(thai)) == thai if name == "subword" else len(split(thai)) == 2
+    assert encode("\u200e")
+
+
+def test_a_stored_vocabulary_goes_on_reading_the_invisible_characters_that_it_learnt():
+    assert WordTokenizer(["gat", "\xad", "to"], True).encode("gat\xadto") == [4, 5, 6]
+
+
+def test_more_characters_than_the_vocabulary_has_room_for():
+    texts = ["".join(chr(0x4E00 + (7 * line + n) % 900) for n in range(12)) for line in range(400)]
+    subwords = Tokenizers.train(
+        texts, texts, config_of("tokenizer=subword", "tokenizer.vocab_size=500").tokenizer
+    ).target
+    assert len(subwords.vocabulary) <= 500 and all(subwords.join(subwords.split(text)) == text for text in texts)

@@ -14,7 +14,7 @@ def test_two_ranks_give_one_processs_gradients_and_bleu():
     write_pairs(Path("val.tsv"), reversal_pairs(600, seed=1))
     settings = "data.train=train.tsv", "data.val=val.tsv", "model.dropout=0", "trainer.precision=64-true"
     settings += "trainer.max_epochs=2", "trainer.gradient_clip_val=null"
-    two = start("train", *TINY, *settings, "trainer.devices=2", "hydra.run.dir=two")
+    two = start("train", *TINY, *settings, "trainer.devices=2", "trainer.logger=true", "hydra.run.dir=two")
     train("one", "null", *settings)
     result = finish(two)
     assert result.code == 0 and result.out.count("epoch 2/2") == 1 and "Warning" not in result.out, result.out

@@ -76,7 +76,7 @@ def test_the_schedule_clipping_and_averaging_reach_the_weights(corpus):
 
 
 def test_plateaus_cut_the_rate_and_teacher_forcing_decays():
-    plateau, bleus = ScheduleConfig("plateau", 0, 0, 0.5, patience=2), [1, 3, 2, 3, 4, 1, 1]
+    plateau, bleus = ScheduleConfig("plateau", 0, 0, 0.5, patience=2), [(bleu,) for bleu in (1, 3, 2, 3, 4, 1, 1)]
     assert [learning_rate_factor(plateau, 0, 9, bleus[:n]) for n in (3, 4, 6, 7)] == [1, 0.5, 0.5, 0.25]
     assert [teacher_forcing_ratio(TeacherForcingConfig(1, 0.5), step, 3) for step in range(3)] == [1, 0.75, 0.5]
 

@@ -45,7 +45,7 @@ def test_dying_at_every_hook_in_turn(ending, monkeypatch):
         return build_trainer(config, [watcher(), *callbacks] if logger else callbacks, logger)
 
     build_trainer = pipeline.build_trainer
-    settings = "trainer.logger=false", "save_every_minutes=1e-9", "data.batch_size=10", "data.ratios=[0.6,0.2,0.2]"
+    settings = "test=false", "save_every_minutes=1e-9", "data.batch_size=10", "data.ratios=[0.6,0.2,0.2]"
     with monkeypatch.context() as patch:
         patch.setattr(pipeline, "build_trainer", watched)
         train("run", write_pairs(Path("pairs.tsv"), reversal_pairs(80)), *settings, *ENDINGS[ending].split())

@@ -22,7 +22,7 @@ BEST, LAST = "checkpoints/best.ckpt", "checkpoints/last.ckpt"
 STATEFUL = [
     *("tokenizer=subword", "tokenizer.dropout=0.1", "optimizer.average=0.9", "trainer.accumulate_grad_batches=2"),
     *("schedule.name=plateau", "schedule.patience=1", "trainer.log_every_n_steps=1", "data.batch_size=15"),
-    "optimizer.name=muon",
+    *("optimizer.name=muon", "trainer.logger=true"),
 ]
 
 
@@ -192,7 +192,7 @@ def test_fine_tuning_starts_from_the_weights_and_tokenizers(trained):
 
 
 def test_double_precision_averages_and_resumes_bit_for_bit(corpus):
-    settings = "trainer.precision=64", "optimizer.average=0.9", "trainer.logger=false", "test=false"
+    settings = "trainer.precision=64", "optimizer.average=0.9", "test=false"
     train("whole", corpus, *settings, "trainer.max_steps=4")
     train("run", corpus, *settings, "trainer.max_steps=2")
     assert call("train", "resume=run", "trainer.max_steps=4").code == 0
@@ -209,7 +209,7 @@ def test_users_callbacks_and_loggers_work_and_nothing_stored_is_imported_or_writ
     header = next(Path("logs").rglob("metrics.csv")).read_text().splitlines()[0]
     assert {"train/loss", "val/bleu", "test/bleu"} <= set(header.split(","))
     assert Translator.load(*Path("top").iterdir()).translate(["ba"])[0]
-    assert "_target_" not in repr(torch.load(Path("run", LAST))["nmt"])
+    assert "'_target_'" not in repr(torch.load(Path("run", LAST))["nmt"])
     for name in ("top", "logs", "splits"):
         shutil.rmtree(name)
     result = call("train", "resume=run", "trainer.max_epochs=2")
@@ -223,5 +223,7 @@ def test_a_failed_write_of_the_event_file_gets_one_line(corpus):
     def limit_files():  # the first attention map does not fit
         resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
 
-    result = finish(start("train", *TINY, f"data.path={corpus}", "hydra.run.dir=run", preexec_fn=limit_files))
+    result = finish(
+        start("train", *TINY, f"data.path={corpus}", "hydra.run.dir=run", *support.IN_FULL, preexec_fn=limit_files)
+    )
     assert result.code == 1 and "Traceback" not in result.out and "Error: Cannot write to " in result.out, result.out

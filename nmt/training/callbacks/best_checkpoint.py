@@ -4,6 +4,7 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from nmt.inference.checkpoint import load_checkpoint
+from nmt.metrics.selection import merit
 from nmt.runs.folder import RunFolder
 from nmt.training.checkpoint_io import save
 from nmt.training.module import TranslationModule
@@ -17,7 +18,8 @@ class BestCheckpoint(Checkpoint):
 
     def on_validation_end(self, trainer: Trainer, *_: object) -> None:
         scores, validation = self._module.scores, self._module.validation
-        if trainer.sanity_checking or not validation or (self._best and scores["val/bleu"] <= self._best["val/bleu"]):
+        tag = self._module.config.select_by
+        if trainer.sanity_checking or not validation or (self._best and merit(scores, tag) <= merit(self._best, tag)):
             return
         # The checkpoint goes last: after a kill in between, the resumed run finds this model better again.
         if trainer.is_global_zero and len(validation.corpus) == self._validation_size:

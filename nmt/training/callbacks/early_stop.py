@@ -6,6 +6,7 @@ from typing import Any
 from lightning import Callback, Trainer
 
 from nmt.config.schema import EarlyStoppingConfig
+from nmt.metrics.selection import merits
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ class EarlyStop(Callback):
 
     def _check(self, trainer: Trainer, history: list[dict[str, float]]) -> None:
         monitor, patience = self._config.monitor, self._config.patience
-        merits = [entry[monitor] * (-1 if monitor == "val/loss" else 1) for entry in history]
-        if patience and merits and len(merits) - 1 - merits.index(max(merits)) >= patience:
+        so_far = merits(history, monitor)
+        if patience and so_far and len(so_far) - 1 - so_far.index(max(so_far)) >= patience:
             trainer.should_stop = True
             log.info(f"Stopping early: {monitor} has not improved in {patience} validations (early_stopping.patience)")

@@ -8,6 +8,8 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from nmt.plots.attention_map import attention_figure
 from nmt.plots.canvas import pixels
 
+BEST_SO_FAR = ("bleu", "chrf", "chrfpp")  # the scores in TensorBoard's HParams tab
+
 
 class ValidationLog(Callback):
     """Lightning's own logging would count batches on the horizontal axis, and this counts optimiser steps."""
@@ -17,8 +19,9 @@ class ValidationLog(Callback):
             return
         scores, step = module.scores, trainer.global_step
         if trainer.state.fn == "fit":
-            epoch = module.progress.history[-1]["epoch"]
-            scores = scores | {"val/best_bleu": max(module.progress.bleus()), "epoch": epoch}
+            history = module.progress.history
+            best = {f"val/best_{name}": max(one.get(f"val/{name}", 0) for one in history) for name in BEST_SO_FAR}
+            scores = scores | best | {"epoch": history[-1]["epoch"]}
         for logger in trainer.loggers:
             logger.log_metrics(scores, step)
             if isinstance(logger, TensorBoardLogger) and trainer.is_global_zero:

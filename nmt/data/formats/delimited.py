@@ -1,51 +1,39 @@
-"""From the lines of a pairs file to rows of cells."""
+"""Tab-separated text, CSV and their kin."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from nmt.config.schema import DataConfig
+from nmt.data.formats.table import Row, Table
 from nmt.errors import InputError
 
 _SAMPLE_LINES = 2000
 _CSV_DELIMITERS = (";", "|", ",")
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-    fault: str = ""
-
-
-@dataclass(frozen=True)
-class Dialect:
-    delimiter: str
-    quoted: bool
-
-    @property
-    def occurs_in_prose(self) -> bool:
-        return self.delimiter not in ("\t", "|||")
-
-    def rows(self, lines: list[str]) -> Iterator[Row]:
-        """Every row that holds anything."""
-        if self.quoted:
-            rows = _csv_rows(lines, self.delimiter)
-        else:
-            rows = (Row(number, line.split(self.delimiter)) for number, line in enumerate(lines, start=1))
-        return (row for row in rows if row.fault or any(map(str.strip, row.cells)))
-
-
-def find_dialect(path: Path, lines: list[str], config: DataConfig) -> Dialect:
+def read_delimited(path: Path, lines: list[str], config: DataConfig) -> Table:
     delimiter = "\t" if config.delimiter == "tab" else config.delimiter or _find_delimiter(path, lines)
-    if delimiter == "|||":
-        return Dialect(delimiter, quoted=False)
-    if config.quoted is not None:
-        return Dialect(delimiter, config.quoted)
-    return Dialect(delimiter, delimiter in (",", ";") or _is_quoted(lines, delimiter))
+    quoted = delimiter != "|||" and config.quoted
+    if quoted is None:
+        quoted = delimiter in (",", ";") or _is_quoted(lines, delimiter)
+
+    def rows() -> Iterator[Row]:
+        plain = (Row(number, line.split(delimiter)) for number, line in enumerate(lines, start=1))
+        every = _csv_rows(lines, delimiter) if quoted else plain
+        return (row for row in every if row.fault or any(map(str.strip, row.cells)))
+
+    return Table(rows, len(lines), delimiter=delimiter)
+
+
+def holds_pairs(name: str, lines: list[str]) -> bool:
+    """Whether nearly every line has several cells."""
+    sample = [line.strip() for line in lines[:_SAMPLE_LINES] if line.strip()]
+    if any(sum(mark in line for line in sample) > 0.9 * len(sample) for mark in ("\t", "|||")):
+        return True
+    return bool(sample) and ".csv" in name.lower() and any(_csv_fit(sample, mark) > 0.85 for mark in _CSV_DELIMITERS)
 
 
 def _find_delimiter(path: Path, lines: list[str]) -> str:
@@ -110,11 +98,21 @@ def _csv_rows(lines: list[str], delimiter: str) -> Iterator[Row]:
         reader = csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=True)
         try:
             for cells in reader:
-                spanned = lines[position : start + reader.line_num]
-                if len(spanned) > 2 and sum(delimiter in line for line in spanned) > 0.8 * len(spanned):
+                if start + reader.line_num - position > 2 and _swallows_rows(cells, delimiter):
                     raise csv.Error("rows between two stray quotes, not a cell of several lines")
                 yield Row(position + 1, cells)
                 position = start + reader.line_num
         except csv.Error:  # carry on from the next line, so that one open quote swallows nothing
             position += 1
             yield Row(position, [], "its quotes are not valid CSV (data.quoted=false reads them as text)")
+
+
+def _swallows_rows(cells: list[str], delimiter: str) -> bool:
+    """Whether one cell alone spans lines, and those look like rows. In prose, a space follows a comma."""
+    spanning = [cell for cell in cells if "\n" in cell]
+    if len(spanning) != 1:
+        return False
+    lopsided = len(spanning[0]) > 0.8 * sum(map(len, cells))
+    mark = re.compile(re.escape(delimiter) + (r" ?\S" if lopsided else r"\S"))
+    lines = spanning[0].split("\n")[:-1]  # the closing quote stands before the last line's delimiter
+    return sum(bool(mark.search(line)) for line in lines) > 0.8 * len(lines)

@@ -1,0 +1,28 @@
+"""Parquet, as the Hugging Face Hub serves it."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from nmt.data.files import File, check_size
+from nmt.data.formats.table import Table, optional_library, table_of_records
+from nmt.errors import InputError
+
+_BATCH_ROWS = 1024
+
+
+def read_parquet(file: File) -> Table:
+    parquet, arrow = (optional_library(name, "parquet", file.path) for name in ("pyarrow.parquet", "pyarrow"))
+
+    def records() -> Iterator[Any]:
+        opened, size = parquet.ParquetFile(io.BytesIO(file.data)), 0
+        check_size(file.path, sum(opened.metadata.row_group(n).total_byte_size for n in range(opened.num_row_groups)))
+        for batch in opened.iter_batches(_BATCH_ROWS, use_threads=False):
+            size += batch.nbytes  # the size on record counts a repeated sentence once
+            check_size(file.path, size)
+            yield from batch.to_pylist(maps_as_pydicts="lossy")
+
+    try:
+        return table_of_records(file.path, enumerate(records(), start=1))
+    except (arrow.ArrowException, OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {file.path} as Parquet: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,89 @@
+"""Telling from their text which columns are in the two languages."""
+
+from functools import cache
+from itertools import permutations
+
+from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+from nmt.text.languages import base_language, same_language, script_of
+from nmt.text.scripts import is_written_in
+
+# Languages that the identifier takes for one another.
+_ALIKE = ({"no", "nb", "nn", "da"}, {"hr", "bs", "sr"}, {"ms", "id"}, {"zh", "wuu", "yue"}, {"ar", "arz", "ary"})
+_ENOUGH_TEXT = 300  # characters; from less, the identifier can only choose between two given languages
+_AGREEMENT = 0.75
+
+
+def identify_columns(texts: dict[int, list[str]], source: str | None, target: str | None) -> tuple[int, int] | None:
+    """None where the text does not tell."""
+    wanted = [_accepted(language) for language in (source, target)]
+    if unknown_languages(source, target) and (by_script := _by_script(texts, source, target)):
+        return by_script
+    if not any(wanted):
+        return None
+    guesses = _guesses(texts)
+    scores = {index: [dict(_identifier().rank(cell)) for cell in column] for index, column in texts.items()}
+
+    def could_be(index: int, accepted: set[str]) -> bool:
+        return not accepted or guesses[index] in accepted or sum(map(len, texts[index])) < _ENOUGH_TEXT
+
+    def lean(cell: dict[str, float]) -> float:
+        """Towards the source language, away from the target. An unset or unknown one stands for all the others."""
+        sides = (wanted[side] or cell.keys() - wanted[1 - side] for side in (0, 1))
+        towards, away = (max(map(cell.__getitem__, side)) for side in sides)
+        return towards - away
+
+    def agreement(first: int, second: int) -> float:
+        rows = zip(scores[first], scores[second], texts[first], texts[second], strict=True)
+        votes = [lean(a) > lean(b) for a, b, text_a, text_b in rows if text_a and text_b and text_a != text_b]
+        return sum(votes) / max(len(votes), 1)
+
+    found = [
+        (first, second)
+        for first, second in permutations(texts, 2)
+        if could_be(first, wanted[0]) and could_be(second, wanted[1]) and agreement(first, second) >= _AGREEMENT
+    ]
+    # Of several columns in one language, the first is the text and the others are notes on it.
+    return found[0] if len({(guesses[first], guesses[second]) for first, second in found}) == 1 else None
+
+
+def unknown_languages(*languages: str | None) -> list[str]:
+    """Those that the identifier does not know. It would take their text for some other language."""
+    return [language for language in languages if language and not _accepted(language)]
+
+
+def evidence(texts: dict[int, list[str]], source: str | None, target: str | None) -> str:
+    """For an error message: what the columns look like, as far as that can be trusted."""
+    if unknown := unknown_languages(source, target):
+        return f"the language identifier does not know {' or '.join(unknown)}"
+    trusted = _accepted(source) | _accepted(target)
+    seen = [
+        f"column {index} looks like {guess}"
+        for index, guess in _guesses(texts).items()
+        if guess in trusted or (source and target and is_written_in(texts[index], script_of(guess)))
+    ]
+    return ", ".join(seen) or "no column reads as that language"
+
+
+def _by_script(texts: dict[int, list[str]], source: str | None, target: str | None) -> tuple[int, int] | None:
+    def fits(index: int, language: str | None, other: str | None) -> bool:
+        return is_written_in(texts[index], script_of(language or other)) == bool(language)
+
+    found = [(a, b) for a, b in permutations(texts, 2) if fits(a, source, target) and fits(b, target, source)]
+    return found[0] if len(found) == 1 else None
+
+
+def _guesses(texts: dict[int, list[str]]) -> dict[int, str]:
+    return {index: _identifier().classify(" ".join(column))[0] for index, column in texts.items()}
+
+
+def _accepted(language: str | None) -> set[str]:
+    if not language:
+        return set()
+    alike = next((group for group in _ALIKE if base_language(language) in group), set())
+    return {label for label in _identifier().labels if label in alike or same_language(label, language)}
+
+
+@cache
+def _identifier() -> LanguageIdentifier:
+    return LanguageIdentifier.from_model_file(MODEL_FILE)

@@ -1,0 +1,30 @@
+"""What the report is about: a model of ours, or a file of any system's output."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nmt.config.schema import SearchConfig
+from nmt.evaluation.result import Evaluation
+
+if TYPE_CHECKING:  # scoring a file needs no torch
+    from nmt.inference.engine import Engine
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    engine: "Engine"
+    search: SearchConfig
+    trained_sources: np.ndarray  # hashes
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    evaluation: Evaluation
+    model: LoadedModel | None = None
+
+    @property
+    def description(self) -> str:
+        return f"{self.name}, beam {self.model.search.beam_size}" if self.model else self.name

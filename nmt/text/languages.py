@@ -1,0 +1,63 @@
+"""Language codes and names, through langcodes. Tags are BCP 47, which also covers ISO 639-3 and FLORES codes."""
+
+import unicodedata
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from langcodes import Language, tag_is_valid
+from langcodes.data_dicts import MACROLANGUAGES
+
+T = TypeVar("T")
+
+
+@cache
+def standard(code: str) -> str:
+    """`ita` becomes `it`, and `pt_BR` `pt-BR`. A code that no standard lists stays as it is."""
+    return Language.get(code).to_tag() if tag_is_valid(code) else code
+
+
+@cache
+def base_language(code: str) -> str:
+    """Without region or script, and by the code in common use: `cmn_Hans` becomes `zh`."""
+    return (Language.get(code).prefer_macrolanguage().language or code) if tag_is_valid(code) else code
+
+
+def same_language(first: str, second: str) -> bool:
+    """Whether both can name one text, as `pt` and `pt-BR` can, or `que` (Quechua) and `quy` (one of its kinds)."""
+    a, b = base_language(first), base_language(second)
+    return a == b or MACROLANGUAGES.get(a) == b or MACROLANGUAGES.get(b) == a
+
+
+def closest(code: str, candidates: Mapping[T, str]) -> list[T]:
+    """Those in the same language that share most of its tag: for `zh-TW`, `zh-Hant` goes before `zh-Hans`."""
+
+    def likeness(other: str) -> tuple[bool, bool]:
+        return standard(other) == standard(code), script_of(other) == script_of(code)
+
+    found = {key: likeness(other) for key, other in candidates.items() if same_language(code, other)}
+    return [key for key, value in found.items() if value == max(found.values())]
+
+
+def script_of(code: str | None) -> str | None:
+    """The ISO 15924 code of the script that the tag names, or else of the language's usual one."""
+    return Language.get(code).maximize().script if code and tag_is_valid(code) else None
+
+
+def language_named(name: str) -> str | None:
+    """The code for a language's whole name, in any language. `langcodes.find` would also take a name's beginning."""
+    from language_data import names
+
+    bare = "".join(letter for letter in unicodedata.normalize("NFD", name) if not unicodedata.combining(letter))
+    for spelling in map(names.normalize_name, (name, bare)):
+        for trie in _name_tries():
+            if spelling in trie:
+                return standard(names.get_trie_value(trie, spelling))
+    return None
+
+
+@cache
+def _name_tries() -> list[Any]:
+    from language_data import names
+
+    return [names.load_trie(names.data_filename(f"trie/{own}/name_to_language.marisa")) for own in ("und", "en")]

@@ -1,0 +1,92 @@
+"""What may be wrong with a corpus: a few lines for the log, and all of it for corpus_report.txt."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from nmt.data.odd_pairs import KINDS, find_odd_pairs
+from nmt.data.spelling import spelling_differences
+from nmt.data.splits import Splits
+from nmt.runs.formatting import printable, short_path
+from nmt.storage import write_lines
+from nmt.text.normalize import ZERO_WIDTH_SPACE, visible
+from nmt.text.scripts import UNSPACED, main_script
+from nmt.text.subwords import SubwordTokenizer
+from nmt.text.symbols import UNK
+from nmt.text.tokenizers import Tokenizer, Tokenizers
+
+log = logging.getLogger(__name__)
+
+_SAMPLE = 2000
+_EXAMPLES = 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    headline: str
+    details: list[str]
+
+
+def report_corpus(splits: Splits, tokenizers: Tokenizers, path: Path) -> dict[str, float]:
+    """Gives its figures, by their tags."""
+    train, odd, figures = splits.train, find_odd_pairs(splits.train), {}
+    findings = [Finding(f"data.drop left out {n:,} pairs that {KINDS[kind]}", []) for kind, n in splits.dropped.items()]
+    for kind, rows in odd.items():
+        figures[f"data/odd_{kind}"] = float(len(rows))
+        if len(rows) and train.lines is not None:
+            rows = sorted(rows, key=train.lines.__getitem__)
+            details = [f"line {train.lines[row]}: {train.sources[row]}  ->  {train.targets[row]}" for row in rows]
+            share = f"{len(rows):,} training pairs ({len(rows) / len(train):.1%})"
+            findings.append(Finding(f"{share} {KINDS[kind]}; data.drop=[{kind}] leaves them out", details))
+    sides = {"source": (train.sources, splits.val.sources), "target": (train.targets, splits.val.targets)}
+    for side, (trained, held_out) in sides.items():
+        if found := list(spelling_differences(trained, held_out)):
+            headline = f"The {side} is spelt or tokenised otherwise than in validation: {'; '.join(found[:2])}"
+            findings.append(Finding(headline, found))
+        tokenizer = getattr(tokenizers, side)
+        if not isinstance(tokenizer, SubwordTokenizer) and _lacks_spaces(trained):
+            findings.append(Finding(f"The {side} has no spaces between words to split at: use tokenizer=subword", []))
+    sample = train.targets[:: len(train) // _SAMPLE + 1]
+    findings += _unwritable(tokenizers.target, sample, figures)
+    for finding in findings:
+        log.warning(f"Corpus: {finding.headline}")
+    lines = chain.from_iterable([one.headline, *(f"  {line}" for line in one.details), ""] for one in findings)
+    write_lines(path, map(printable, lines) if findings else ["Nothing unusual was found."])
+    if any(finding.details for finding in findings):
+        log.info(f"Corpus: the cases are in {short_path(path)}")
+    return figures
+
+
+def _lacks_spaces(sentences: list[str]) -> bool:
+    sample = sentences[:: len(sentences) // _SAMPLE + 1]
+    words = [word for text in sample for word in visible(text, " ").split()]
+    return main_script(sample) in UNSPACED and (len(words) < 1.5 * len(sample) or sum(map(len, words)) > 8 * len(words))
+
+
+def _unwritable(tokenizer: Tokenizer, targets: list[str], figures: dict[str, float]) -> Iterator[Finding]:
+    """Sends targets through the vocabulary and back. Case counts only for a tokenizer that keeps it."""
+    encoded = [[tokenizer.vocabulary[index] for index in tokenizer.encode(text)] for text in targets]
+    subwords = isinstance(tokenizer, SubwordTokenizer)
+    changed = [
+        f"{text}  becomes  {written}"
+        for text, written in zip(targets, map(tokenizer.join, encoded), strict=True)
+        if written != visible(text.lower() if tokenizer.lowercase else text, ZERO_WIDTH_SPACE if subwords else " ")
+    ]
+    tokens = list(chain.from_iterable(encoded))
+    figures["data/unwritable_target_rate"] = 100 * len(changed) / len(targets)
+    if changed and not subwords:
+        unknown = tokens.count(tokenizer.vocabulary[UNK]) / len(tokens)
+        yield Finding(
+            f"The {tokenizer.name} tokenizer cannot write {len(changed) / len(targets):.1%} of the target sentences as "
+            f"they are, and lacks {unknown:.1%} of their tokens; a new model with tokenizer=subword writes any text",
+            changed[:_EXAMPLES],
+        )
+    if (
+        subwords
+        and (share := sum(len(token) == 6 and token.startswith("<0x") for token in tokens) / len(tokens)) > 0.05
+    ):
+        yield Finding(
+            f"{share:.0%} of the target tokens are bytes, which spell characters that the vocabulary lacks", []
+        )
