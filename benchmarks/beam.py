@@ -32,6 +32,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", help="as for train.py")
     parser.add_argument("--opennmt", required=True, metavar="PYTHON", help="an interpreter that has OpenNMT-py")
     parser.add_argument("--models", required=True, type=Path, metavar="DIR", help="keeps both models for next time")
+    parser.add_argument("--family", choices=list(PEER_SETTINGS), default="lstm")
     parser.add_argument("--steps", type=int, default=800)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_intermixed_args()
@@ -39,14 +40,14 @@ def main() -> None:
     tune_memory()  # as the commands do
     say("machine", f"{describe_device(torch.device(DEVICE))}, torch {torch.__version__}")
 
-    settings = [f"data.path={arguments.corpus}", *arguments.overrides, *PEER_SETTINGS]
+    settings = [f"data.path={arguments.corpus}", *arguments.overrides, *PEER_SETTINGS[arguments.family]]
     folder, data = arguments.models, TranslationDataModule(load_config(*settings))
     folder.mkdir(parents=True, exist_ok=True)
     others.write_tokenized(data, folder, SENTENCES)
     if not (folder / "nmt.ckpt").exists():
-        time_training("luong at the peers' size", settings, arguments.steps, folder / "nmt.ckpt")
+        time_training(f"{arguments.family} at the peers' size", settings, arguments.steps, folder / "nmt.ckpt")
     if not any(folder.glob(others.OPENNMT_CHECKPOINTS)):
-        others.opennmt_training(arguments.opennmt, folder, arguments.steps)
+        others.opennmt_training(arguments.opennmt, folder, arguments.steps, arguments.family)
 
     load = partial(Translator.load, folder / "nmt.ckpt", beam_size=5, replace_unknown=False)
     as_trained, in_fp32 = load(), load(precision="32-true")

@@ -20,6 +20,18 @@ from nmt.training import TranslationDataModule
 BATCH = 64
 GPU = torch.cuda.is_available()
 OPENNMT_CHECKPOINTS = "opennmt_step_*.pt"
+OPENNMT_MODELS = {
+    "lstm": {
+        **{"encoder_type": "brnn", "rnn_type": "LSTM", "layers": 1, "hidden_size": 512, "word_vec_size": 256},
+        **{"global_attention": "mlp", "dropout": [0.2]},
+    },
+    "transformer": {  # as conf/model/transformer.yaml
+        **{"encoder_type": "transformer", "decoder_type": "transformer", "position_encoding": True, "layers": 4},
+        **{"hidden_size": 128, "word_vec_size": 128, "transformer_ff": 256, "heads": 4, "add_qkvbias": True},
+        **{"share_decoder_embeddings": True, "dropout": [0.1], "attention_dropout": [0.0], "label_smoothing": 0.1},
+        **{"param_init": 0, "param_init_glorot": True, "adam_beta2": 0.98, "normalization": "tokens"},
+    },
+}
 # Our names for the weights, and the tutorial's.
 TUTORIAL_NAMES = {
     "embedding.table": "embedding",
@@ -63,18 +75,17 @@ def write_tokenized(data: TranslationDataModule, folder: Path, held_out_sentence
             (folder / f"{name}.{suffix}").write_text(text, encoding="utf-8")
 
 
-def opennmt_training(python: str, folder: Path, steps: int) -> float:
+def opennmt_training(python: str, folder: Path, steps: int, family: str) -> float:
     settings = {
         "data": {"corpus_1": {"path_src": "train.src", "path_tgt": "train.tgt"}},
         **{"save_data": "vocab", "src_vocab": "vocab.src", "tgt_vocab": "vocab.tgt", "save_model": "opennmt"},
         **{"src_words_min_frequency": 2, "tgt_words_min_frequency": 2, "bucket_size": 32768, "num_workers": 0},
-        **{"encoder_type": "brnn", "rnn_type": "LSTM", "layers": 1, "hidden_size": 512, "word_vec_size": 256},
-        **{"global_attention": "mlp", "optim": "adam", "learning_rate": 0.001, "max_grad_norm": 1, "dropout": [0.2]},
+        **{"optim": "adam", "learning_rate": 0.001, "max_grad_norm": 1, **OPENNMT_MODELS[family]},
         **{"batch_size": BATCH, "train_steps": steps + 10, "report_every": 10, "seed": 1},
         **({"gpu_ranks": [0]} if GPU else {}),
     }
     (folder / "opennmt.yaml").write_text(json.dumps(settings))
-    _output([python, "-m", "onmt.bin.build_vocab", "-config", "opennmt.yaml", "-n_sample", "-1"], folder)
+    _output([python, "-m", "onmt.bin.build_vocab", "-config", "opennmt.yaml", "-n_sample", "-1", "-overwrite"], folder)
     return _pairs_per_second([python, "-m", "onmt.bin.train", "-config", "opennmt.yaml"], folder, r"Step +(\d+)/")
 
 

@@ -22,13 +22,12 @@ from nmt.inference.checkpoint import load_checkpoint
 from nmt.speed.devices import describe_device, device_type_of
 from nmt.speed.memory import tune_memory
 from nmt.speed.precision import resolve_precision
-from nmt.speed.products import linear
 from nmt.training import TranslationDataModule, TranslationModule
 from nmt.training.trainer import silence_lightning
 
 DEVICE = device_type_of("auto")
 PEER_SIZE = ["model=luong", "model.decoder_size=512", "model.attention=additive", "model.attention_size=512"]
-PEER_SETTINGS = [*PEER_SIZE, "teacher_forcing.ratio=1"]
+PEER_SETTINGS = {"lstm": [*PEER_SIZE, "teacher_forcing.ratio=1"], "transformer": ["model=transformer"]}
 BEAM_SENTENCES = 1500
 
 
@@ -55,7 +54,7 @@ class Stopwatch(Callback):
     """Times Lightning's own loop after a warm-up. Batches come in random order, so they are a fair sample."""
 
     def __init__(self, warm_up: int) -> None:
-        self.warm_up, self.pairs, self.tokens, self.source_tokens = warm_up, 0, 0, 0
+        self.warm_up, self.pairs, self.tokens = warm_up, 0, 0
 
     def on_train_start(self, *_: Any) -> None:
         self.started = now()
@@ -65,32 +64,8 @@ class Stopwatch(Callback):
             self.warm = now()
         elif trainer.global_step > self.warm_up:
             self.pairs, self.tokens = self.pairs + batch.pairs, self.tokens + batch.tokens
-            self.source_tokens += int(batch.source_lengths.sum())
         if trainer.global_step == trainer.max_steps:
             self.seconds = now() - self.warm
-
-
-def ceiling(precision: str) -> float:
-    """FLOP/s of one large product, at its best."""
-    size = 8192 if DEVICE == "cuda" else 2048
-    x = torch.randn(size, size, device=DEVICE, dtype=torch.bfloat16 if "bf16" in precision else torch.float32)
-    return 2 * size**3 / min(seconds(action) for action in (lambda: x @ x, lambda: linear(x, x)) for _ in range(4))
-
-
-def needed_flops(module: TranslationModule, watch: Stopwatch) -> float:
-    """Six for each weight and token: a multiplication and an addition, once forward and twice backward."""
-
-    def weights(*parts: torch.nn.Module) -> int:
-        return sum(p.numel() for part in parts for name, p in part.named_parameters() if "weight" in name)
-
-    encoder, decoder = module.model.encoder, module.model.decoder
-    keys = weights(decoder.attention.W) if hasattr(decoder.attention, "W") else 0
-    stepped = weights(*(part for part in decoder.children() if part not in (decoder.embedding, decoder.bridges))) - keys
-    return 6 * (
-        (weights(encoder.rnn) + keys) * watch.source_tokens
-        + stepped * watch.tokens
-        + weights(decoder.bridges) * watch.pairs
-    )
 
 
 def trainer_for(precision: str, **arguments: Any) -> Trainer:
@@ -110,11 +85,10 @@ def time_training(name: str, overrides: list[str], steps: int, save: Path, compi
     trainer = trainer_for(precision, callbacks=[watch], logger=TensorBoardLogger(save.parent), **settings)
     trainer.fit(module, data)
     trainer.save_checkpoint(save, weights_only=True)
-    rate, peak = watch.pairs / watch.seconds, ceiling(precision)
+    rate = watch.pairs / watch.seconds
     say(
         f"train: {name}",
         f"{rate:,.0f} pairs/s, {watch.tokens / watch.seconds:,.0f} tokens/s, {precision}, "
-        f"{needed_flops(module, watch) / watch.seconds / peak:.0%} of {peak / 1e9:,.0f} GFLOP/s, "
         f"{sum(p.numel() for p in module.parameters()) / 1e6:.1f} M parameters, "
         f"warm-up {watch.warm - watch.started:.0f} s",
     )
@@ -160,15 +134,16 @@ def first_output(command: list[str]) -> float:
 
 
 def compare_with_peers(arguments: argparse.Namespace, data: TranslationDataModule, folder: Path) -> None:
-    settings, saved = [*arguments.data, *PEER_SETTINGS], folder / "peer-size.ckpt"
-    ours = time_training("luong at the peers' size, teacher forcing 1", settings, arguments.peer_steps, saved)
     others.write_tokenized(data, folder, BEAM_SENTENCES)
-    if arguments.joeynmt:
-        rate = others.joeynmt_training(arguments.joeynmt, folder, arguments.steps)
-        say("train: JoeyNMT", f"{rate:,.0f} pairs/s, fp32; we are {ours / rate:.2f} times that")
-    if arguments.opennmt:
-        rate = others.opennmt_training(arguments.opennmt, folder, arguments.peer_steps)
-        say("train: OpenNMT-py", f"{rate:,.0f} pairs/s, fp32; we are {ours / rate:.2f} times that")
+    for family, size in PEER_SETTINGS.items():
+        settings, steps = [*arguments.data, *size], arguments.peer_steps
+        ours = time_training(f"{family} at the peers' size", settings, steps, folder / "peer-size.ckpt")
+        if arguments.opennmt:
+            rate = others.opennmt_training(arguments.opennmt, folder, steps, family)
+            say(f"train: OpenNMT-py's {family}", f"{rate:,.0f} pairs/s, fp32; we are {ours / rate:.2f} times that")
+        if arguments.joeynmt and family == "lstm":
+            rate = others.joeynmt_training(arguments.joeynmt, folder, arguments.steps)
+            say("train: JoeyNMT", f"{rate:,.0f} pairs/s, fp32; we are {ours / rate:.2f} times that")
 
 
 def main() -> None:

@@ -2,9 +2,9 @@
 defaults:
   - _self_
   - data: demo            # demo | tatoeba | multi30k | multi30k_tok
-  - model: bahdanau       # bahdanau | luong
+  - model: bahdanau       # bahdanau | luong | transformer
   - tokenizer: word       # word | whitespace | subword
-  - experiment: null      # a whole recipe: fast | best | best_multi30k
+  - experiment: null      # a whole recipe: fast | best | best_multi30k | transformer
   - sweep: null           # a ready sweep: teacher_forcing | architecture | optuna
   - cluster: local        # where a sweep runs: local | slurm
   - override hydra/job_logging: none

@@ -49,6 +49,13 @@ config_of = cache(load_config)
 def tiny_model(architecture="bahdanau", vocabulary=VOCABULARY, seed=0, **changes):
     """In float64 and without dropout. The sizes all differ, so that a mixed-up dimension cannot pass."""
     sizes = {"embedding_size": 5, "encoder_size": 4, "decoder_size": 8, "attention_size": 3}
+    if architecture == "transformer":
+        sizes = {
+            "embedding_size": 6,
+            "encoder_layers": 1,
+            "decoder_layers": 2,
+            "options": {"heads": 2, "feedforward_size": 7},
+        }
     config = replace(config_of(f"model={architecture}", "model.dropout=0").model, **sizes | changes)
     return build_model(config, vocabulary, vocabulary, seed).double()
 

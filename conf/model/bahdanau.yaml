@@ -1,5 +1,5 @@
 # Attends with the previous state, and feeds the context into the cell.
-architecture: bahdanau    # bahdanau | luong, or a plug-in's name
+architecture: bahdanau    # bahdanau | luong | transformer, or a plug-in's name
 attention: additive       # additive | general | dot | none, or a plug-in's name
 cell: lstm                # lstm | gru
 embedding_size: 256

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import torch
 
-import nmt.model.recurrent.seq2seq  # noqa: F401  registers itself
+import nmt.model.recurrent.seq2seq
+import nmt.model.transformer  # noqa: F401  these two register themselves
 from nmt.config.schema import ModelConfig
 from nmt.errors import InputError
 from nmt.model.attention import ATTENTIONS

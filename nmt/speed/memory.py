@@ -17,3 +17,4 @@ def tune_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         for option in (trim_threshold, mmap_threshold):
             ctypes.CDLL(None).mallopt(option, 2**30)
+        ctypes.CDLL(None).mallopt(1, 0)  # no fast bins, whose small blocks keep large free ones from merging

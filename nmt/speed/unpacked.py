@@ -6,31 +6,13 @@ the end of a sentence, and the backward direction stays at zero until the senten
 """
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nmt.model.recurrent.encoder import Encoder, run_packed
-
 _SATURATION = 1e4  # its sigmoid is exactly 1, and it fits fp16
 _MARK_WIDTH = 8  # one column would do; eight keep the rows aligned for tensor cores
-
-
-@contextmanager
-def unpacked_encoders(model: nn.Module) -> Iterator[None]:
-    """Inside the block, each LSTM `Encoder` of the model runs unpacked."""
-    encoders = [part for part in model.modules() if isinstance(part, Encoder) and part.run_rnn is run_packed]
-    for encoder in encoders:
-        if type(encoder.rnn) is nn.LSTM and hasattr(torch, "lstm"):  # which torch does not document
-            encoder.run_rnn = run_unpacked
-    try:
-        yield
-    finally:
-        for encoder in encoders:
-            encoder.run_rnn = run_packed
 
 
 def run_unpacked(rnn: nn.RNNBase, embedded: Tensor, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:

@@ -1,6 +1,7 @@
 """Muon (Jordan et al., 2024): momentum whose singular values are all set near one, so that no direction lags."""
 
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -50,7 +51,20 @@ def orthogonalized(matrix: Tensor) -> Tensor:
     x = matrix / (matrix.norm() + 1e-12)
     if x.dtype == torch.float32 and has_native_bf16(x.device.type):
         x = x.bfloat16()
+    elif x.size(1) >= 2 * x.size(0):
+        return _product_of_rounds(x @ x.T) @ x
     for _ in range(_ROUNDS):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
+
+
+def _product_of_rounds(gram: Tensor) -> Tensor:
+    """Each round multiplies x by a polynomial in x·xᵀ, which is much smaller than a wide x. It needs fp32's digits."""
+    a, b, c = _QUINTIC
+    factors: list[Tensor] = []
+    for _ in range(_ROUNDS):
+        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        factors.append(torch.addmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal().add_(a)
+    return reduce(torch.matmul, reversed(factors))

@@ -18,7 +18,9 @@ SOURCES = random_sentences([1, 7, 3, 5, 2], vocabulary=6)
 LIMITS = torch.tensor([5, 9, 2, 7, 8])
 
 
-@pytest.fixture(params=[["bahdanau"], ["luong"], ["bahdanau", "luong"]], ids="+".join)
+@pytest.fixture(
+    params=[["bahdanau"], ["luong"], ["transformer"], ["bahdanau", "luong"], ["luong", "transformer"]], ids="+".join
+)
 def models(request):
     built = [tiny_model(name, vocabulary=6, seed=3).eval() for name in request.param]
     with torch.no_grad():

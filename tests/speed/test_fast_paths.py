@@ -3,10 +3,14 @@ import torch
 import torch.nn.functional as F
 
 from nmt.config.schema import LossConfig
-from nmt.speed.cross_entropy import CrossEntropy
+from nmt.model.recurrent.encoder import run_packed
+from nmt.speed import products
 from nmt.speed.graphs import padded_size
+from nmt.speed.output_loss import OutputLoss
 from nmt.speed.precision import resolve_precision
 from nmt.speed.products import linear
+from nmt.speed.stepped import run_stepped
+from nmt.speed.unpacked import run_unpacked
 from nmt.training.graph_objective import CapturedObjective
 from nmt.training.objective import Objective, token_losses
 from tests.support import batch_of, gradients, tiny_model
@@ -59,6 +63,18 @@ def test_fixed_shapes_give_the_plain_gradients(architecture, changes):
         torch.optim.SGD(model.parameters(), 0.1).step()
 
 
+@pytest.mark.parametrize("run", [run_stepped, run_unpacked])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_each_way_to_run_the_encoder_equals_torchs_packed_lstm(run, dtype):
+    rnn, lengths = torch.nn.LSTM(5, 4, 2, batch_first=True, bidirectional=True, dtype=dtype), torch.tensor([3, 7, 1, 3])
+    embedded, results = torch.randn(4, 8, 5, dtype=dtype, requires_grad=True), []
+    for way in (run, run_packed):
+        states, last = way(rnn, embedded, lengths)
+        loss = sum(part.flatten().cumsum(0).sin().sum() for part in (states, *last))
+        results.append([states, last, torch.autograd.grad(loss, [embedded, *rnn.parameters()])])
+    torch.testing.assert_close(*results, **({"atol": 1e-3, "rtol": 1e-4} if dtype == torch.float32 else {}))
+
+
 def test_the_number_of_graphs_is_bounded():
     captured = CapturedObjective(Objective(tiny_model(), LossConfig(0, 0), fast=True), max_graphs=1)
     assert captured(batch_of(), 1) is not None
@@ -66,7 +82,8 @@ def test_the_number_of_graphs_is_bounded():
     assert sorted({padded_size(n) for n in range(1, 65)}) == [4, 8, 12, 16, 24, 32, 48, 64]
 
 
-def test_large_products_match_torch():
+def test_large_products_match_torch(monkeypatch):
+    monkeypatch.setattr(products, "_WIDE_VECTORS", True)
     x, weight, bias = torch.randn(300, 256), torch.randn(400, 256), torch.randn(400)
     torch.testing.assert_close(linear(x, weight, bias), F.linear(x, weight, bias), rtol=1e-4, atol=1e-4)
 
@@ -81,15 +98,21 @@ def test_rdrop_adds_the_symmetric_divergence():
 
 @pytest.mark.parametrize("config", [LossConfig(0.1, 0), LossConfig(0.1, 1.5)])
 def test_the_loss_holds_on_more_logits_than_fit_the_cache(config):
-    logits = torch.randn(2 if config.rdrop else 1, 300, 4000, dtype=torch.float64, requires_grad=True)
-    labels, weights = torch.randint(4000, (300,)), torch.rand(300, dtype=torch.float64)
-    losses = CrossEntropy.apply(logits, labels, config.label_smoothing, config.rdrop)
-    expected = token_losses(logits, labels, config)
-    torch.testing.assert_close(losses, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(one, logits, weights) for one in (losses, expected)))
+    features = torch.randn(2 if config.rdrop else 1, 300, 6, dtype=torch.float64, requires_grad=True)
+    output, labels = (
+        torch.nn.Linear(6, 4000, dtype=torch.float64),
+        torch.randint(4000, (300,)) * (torch.arange(300) % 7 > 0),
+    )
+    loss = OutputLoss.apply(features, output.weight, output.bias, labels, config.label_smoothing, config.rdrop)
+    expected = token_losses(output(features), labels, config)[labels != 0].sum()
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(one / 3, [features, *output.parameters()]) for one in (loss, expected))
+    )
 
 
 def test_private_torch_calls_may_go(monkeypatch):
+    monkeypatch.setattr(products, "_WIDE_VECTORS", True)
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
         monkeypatch.delattr(torch.cpu, name)

@@ -174,7 +174,9 @@ def test_epochs_count_towards_the_limit_that_comes_first(corpus):
     assert "epoch 1/1.5 " in log and "epoch 1.5/1.5 " in log
 
 
-@pytest.mark.parametrize("settings", ["model=bahdanau", "model=luong model.cell=gru", "experiment=best"])
+@pytest.mark.parametrize(
+    "settings", ["model=bahdanau", "model=luong model.cell=gru", "experiment=best", "experiment=transformer"]
+)
 def test_bf16_trains_and_evaluates_to_the_same_score(corpus, settings):
     train("run", corpus, *settings.split(), "trainer.precision=bf16-mixed", "trainer.max_epochs=2")
     assert call("evaluate", "checkpoint=run", "split=val", "search.beam_size=1", "hydra.run.dir=out").code == 0

@@ -1,0 +1,153 @@
+"""The Transformer (Vaswani et al., 2017), with each sublayer's input normalised (pre-norm; Xiong et al., 2020).
+
+Section numbers are those of Vaswani et al. D is the width, and H the number of heads.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from nmt.config.schema import Count, ModelConfig
+from nmt.errors import InputError
+from nmt.model.dropout import Dropout
+from nmt.model.embedding import Embedding
+from nmt.model.protocol import Model, Step, previous_tokens
+from nmt.model.registry import register_architecture
+from nmt.text.symbols import PAD
+
+KeysValues = tuple[Tensor, Tensor]  # each [B, H, positions, D / H]
+
+
+@dataclass(frozen=True)
+class Options:
+    heads: Count = 4
+    feedforward_size: Count = 512
+
+
+class State(NamedTuple):
+    visible: Tensor  # [B, 1, 1, S], false on padding
+    memory: list[KeysValues]  # of the source, for each decoder layer
+    cache: list[KeysValues]  # of the target so far, for each decoder layer; empty at first
+
+
+class MultiHeadAttention(nn.Module):
+    """softmax(Q·Kᵀ / √(D / H))·V in each head (3.2)"""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.merge = nn.Linear(width, width)
+
+    def keys_values(self, x: Tensor) -> KeysValues:
+        keys, values = self.key_value(x).chunk(2, dim=-1)
+        return self.split_heads(keys), self.split_heads(values)
+
+    def forward(self, x: Tensor, attended: KeysValues, visible: Tensor | None = None, causal: bool = False) -> Tensor:
+        heads = F.scaled_dot_product_attention(self.split_heads(self.query(x)), *attended, visible, is_causal=causal)
+        return self.merge(heads.transpose(1, 2).flatten(2))
+
+    def weights(self, x: Tensor, keys: Tensor, visible: Tensor) -> Tensor:
+        """[B, T, S]: the softmax that `forward` keeps to itself, averaged over the heads."""
+        scores = self.split_heads(self.query(x)) @ keys.mT / keys.size(-1) ** 0.5
+        return scores.masked_fill(~visible, -torch.inf).softmax(dim=-1).mean(dim=1)
+
+    def split_heads(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+
+class EncoderLayer(nn.Module):
+    """Each sublayer adds dropout(sublayer(norm(x))) to x (3.1)."""
+
+    def __init__(self, width: int, options: Options, dropout: float) -> None:
+        super().__init__()
+        self.self_norm, self.self_attention = nn.LayerNorm(width), MultiHeadAttention(width, options.heads)
+        inner = options.feedforward_size
+        self.feedforward = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, inner), nn.ReLU(), nn.Linear(inner, width)
+        )
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor, visible: Tensor) -> Tensor:
+        normed = self.self_norm(x)
+        x = x + self.dropout(self.self_attention(normed, self.self_attention.keys_values(normed), visible))
+        return x + self.dropout(self.feedforward(x))
+
+
+class DecoderLayer(EncoderLayer):
+    """Attends to the target so far, and then also to the source."""
+
+    def __init__(self, width: int, options: Options, dropout: float) -> None:
+        super().__init__(width, options, dropout)
+        self.source_norm, self.source_attention = nn.LayerNorm(width), MultiHeadAttention(width, options.heads)
+
+    def forward(  # type: ignore[override]
+        self, x: Tensor, visible: Tensor, memory: KeysValues, past: KeysValues | None
+    ) -> tuple[Tensor, Tensor, KeysValues]:
+        """The output, what attended to the source, and the new cache. After a `past`, x is one position."""
+        normed = self.self_norm(x)
+        keys, values = self.self_attention.keys_values(normed)
+        if past:
+            keys, values = torch.cat([past[0], keys], dim=2), torch.cat([past[1], values], dim=2)
+        x = x + self.dropout(self.self_attention(normed, (keys, values), causal=not past))
+        asking = self.source_norm(x)
+        x = x + self.dropout(self.source_attention(asking, memory, visible))
+        return x + self.dropout(self.feedforward(x)), asking, (keys, values)
+
+
+@register_architecture("transformer")
+class Transformer(Model):
+    def __init__(self, config: ModelConfig, source_size: int, target_size: int) -> None:
+        super().__init__()
+        width, options, dropout = config.embedding_size, config.read_options(Options), config.hidden_dropout
+        if width % options.heads:
+            raise InputError(f"model.embedding_size={width} must be a multiple of model.options.heads={options.heads}")
+        self.source_embedding = Embedding(source_size, config, tied=config.tie_embeddings == "all")
+        self.target_embedding = Embedding(target_size, config, tied=config.tie_embeddings != "none")
+        self.encoder = nn.ModuleList(EncoderLayer(width, options, dropout) for _ in range(config.encoder_layers))
+        self.decoder = nn.ModuleList(DecoderLayer(width, options, dropout) for _ in range(config.decoder_layers))
+        self.encoder_norm = nn.LayerNorm(width)
+        self.decoder_norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(config.output_dropout))
+        self.output = nn.Linear(width, target_size, bias=False)
+        if config.tie_embeddings != "none":  # 3.4
+            self.output.weight = self.target_embedding.table.weight
+        if config.tie_embeddings == "all":
+            self.source_embedding.table.weight = self.target_embedding.table.weight
+
+    def start(self, source: Tensor) -> State:
+        visible = (source != PAD)[:, None, None]
+        x = embed(self.source_embedding, source, first=0)
+        for layer in self.encoder:
+            x = layer(x, visible)
+        x = self.encoder_norm(x)
+        return State(visible, [layer.source_attention.keys_values(x) for layer in self.decoder], cache=[])
+
+    def features(self, source: Tensor, target: Tensor) -> Tensor:
+        return self.decode(previous_tokens(target), self.start(source))[0]
+
+    def step(self, tokens: Tensor, state: State) -> Step:
+        features, asking, state = self.decode(tokens.unsqueeze(1), state)
+        attention = self.decoder[-1].source_attention.weights(asking, state.memory[-1][0], state.visible)
+        return Step(features[:, 0], attention[:, 0], state)
+
+    def decode(self, tokens: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        x = embed(self.target_embedding, tokens, first=state.cache[0][0].size(2) if state.cache else 0)
+        cache = []
+        for index, layer in enumerate(self.decoder):
+            x, asking, kept = layer(x, state.visible, state.memory[index], state.cache[index] if state.cache else None)
+            cache.append(kept)
+        return self.decoder_norm(x), asking, state._replace(cache=cache)
+
+
+def embed(embedding: Embedding, tokens: Tensor, first: int) -> Tensor:
+    """Adds to position p the waves sin(p / 10000^(2i / D)) and cos(p / 10000^(2i / D)), in turn (3.5)."""
+    table = embedding.table.weight
+    width, like = table.size(1), {"dtype": table.dtype, "device": table.device}
+    angles = torch.arange(first, first + tokens.size(1), **like).outer(
+        1e4 ** (-torch.arange(0, width, 2, **like) / width)
+    )
+    return embedding(tokens, torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width])
