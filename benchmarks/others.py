@@ -14,7 +14,7 @@ import torch
 
 from nmt.data.sequences import Sequences
 from nmt.inference.checkpoint import load_checkpoint
-from nmt.inference.translator import build_engine
+from nmt.inference.torch_backend import build_engine
 from nmt.training import TranslationDataModule
 
 BATCH = 64
@@ -55,15 +55,19 @@ def tutorial_decoding(script: Path, checkpoint: Path, sentences: list[str]) -> f
     """Its greedy loop with our weights, so that both write sentences of the same length."""
     engine, definitions = build_engine([load_checkpoint(checkpoint)], "auto", None), runpy.run_path(str(script))
     tutorial = definitions["load"]()
-    model = definitions["build_model"](tutorial, tutorial.Config(), *engine.tokenizers.sizes).to(engine.device).eval()
+    model = (
+        definitions["build_model"](tutorial, tutorial.Config(), *engine.tokenizers.sizes)
+        .to(engine.backend.device)
+        .eval()
+    )
     ours = re.compile("|".join(map(re.escape, TUTORIAL_NAMES)))
-    weights = engine.models[0].state_dict().items()
+    weights = engine.backend.models[0].state_dict().items()
     model.load_state_dict({ours.sub(lambda found: TUTORIAL_NAMES[found[0]], name): x for name, x in weights})
     ids = Sequences.of(map(engine.tokenizers.source.encode, sentences))
     began = time.perf_counter()
     for first in range(0, len(ids), BATCH):
-        source, lengths = ids.padded(np.arange(first, min(first + BATCH, len(ids))))
-        model.greedy_decode(source.to(engine.device), lengths, 40)[0].tolist()
+        source, lengths = map(torch.from_numpy, ids.padded(np.arange(first, min(first + BATCH, len(ids)))))
+        model.greedy_decode(source.to(engine.backend.device), lengths, 40)[0].tolist()
     return len(ids) / (time.perf_counter() - began)
 
 

@@ -8,6 +8,7 @@ checkpoint: null      # a checkpoint or a run's folder; a list of them is an ens
 hypotheses: null      # or instead a file of any system's output, one translation a line, for data.test
 baseline: null        # either of those, to compare with
 split: test           # val | test, of the run's own corpus
+to: null              # for a model with several directions, the language to translate into
 
 data:
   path: null          # where the run's corpus is now, if it has moved
@@ -29,6 +30,11 @@ search:
   max_length: null
   max_length_ratio: null
   replace_unknown: null
+  no_repeat_ngram: null
+  mbr_samples: null
+  mbr_beta: null
+  sample: null
+  seed: null
 bleu: {lowercase: null, tokenize: null}
 
 trainer:

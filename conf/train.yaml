@@ -4,7 +4,7 @@ defaults:
   - data: demo            # demo | tatoeba | multi30k | multi30k_tok
   - model: bahdanau       # bahdanau | luong | transformer
   - tokenizer: word       # word | whitespace | subword
-  - experiment: null      # a whole recipe: fast | best | best_multi30k | transformer
+  - experiment: null      # a whole recipe: auto | fast | best | best_multi30k | transformer
   - sweep: null           # a ready sweep: teacher_forcing | architecture | optuna
   - cluster: local        # where a sweep runs: local | slurm
   - override hydra/job_logging: none
@@ -51,6 +51,11 @@ search:                   # for the test split and the checkpoint's later use; v
   max_length: 40          # output tokens
   max_length_ratio: null  # if set, also at most ratio * source tokens + 10
   replace_unknown: true   # write the most attended source word in place of <unk>
+  no_repeat_ngram: 0      # against loops: no run of this many tokens twice, unless the source repeats; 0 is off
+  mbr_samples: 0          # in place of the beam, keep the most typical of this many samples; 0 is off
+  mbr_beta: 1.0           # of the chrF that compares them; higher gives longer output
+  sample: false           # in place of the beam, write one random sample
+  seed: 0                 # of the samples
 
 bleu:
   lowercase: true         # also applies to chrF, chrF++ and ROUGE

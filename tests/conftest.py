@@ -72,3 +72,11 @@ def trained(shared_run):
 def barely_trained(shared_run):
     """On the same split, with the same tokenizers."""
     return shared_run("barely", "trainer.max_epochs=1", "model=luong", *IN_FULL)
+
+
+@pytest.fixture(scope="session")
+def both_ways(shared_run):
+    """With subwords, tags and the lexical shortcut."""
+    languages = "data.source_lang=hch", "data.target_lang=tar", "data.columns=[0,1]", "data.both_ways=true"
+    recipe = "experiment=fast", "tokenizer.vocab_size=320", "model.lexical=true", "model.dropout=0"
+    return shared_run("both", *languages, *recipe, "data.batch_tokens=300", "trainer.max_steps=120")

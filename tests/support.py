@@ -66,7 +66,7 @@ def random_sentences(lengths, seed=0, vocabulary=VOCABULARY):
 
 
 def padded(sentences):
-    return Sequences.of(sentences).padded(np.arange(len(sentences)))
+    return tuple(map(torch.from_numpy, Sequences.of(sentences).padded(np.arange(len(sentences)))))
 
 
 def batch_of(source_lengths=(5, 1, 3), target_lengths=(2, 6, 4), seed=0):

@@ -1,5 +1,5 @@
 # @package _global_
-# A pre-norm Transformer. bahdanau.yaml explains the keys; those for cells, attention and layer_norm have no effect.
+# A pre-norm Transformer. bahdanau.yaml explains the keys; those for cells, attention, layer_norm and lexical do nothing.
 defaults:
   - bahdanau@model
   - _self_

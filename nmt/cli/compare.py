@@ -18,7 +18,7 @@ from nmt.storage import write_csv
 
 log = logging.getLogger(__name__)
 
-_SCORES = ("val/bleu", "val/chrf", "val/chrfpp", "test/bleu", "test/chrf", "test/chrfpp")
+_SCORES = ("val/bleu", "val/chrf", "val/chrfpp", "test/bleu", "test/chrf", "test/chrfpp", "test/length_ratio_chars")
 _CASED_SCORES = ("test/bleu_cased", "test/chrf_cased", "test/chrfpp_cased")
 
 

@@ -21,22 +21,23 @@ def run_job(job: Job) -> None:
     config, folder = job.config, job.folder
     stop_on_signals()
     with importing_torch():  # only now, so that a mistyped setting need not wait for it
-        from nmt.training.pipeline import Run, check
+        from nmt.training.pipeline import check
+        from nmt.training.stages import Stages
         from nmt.training.trainer import silence_lightning
 
     silence_lightning()
     if not is_first_rank():
         log_to_terminal(level=logging.ERROR)
         with suppress(Stopped):  # Lightning would answer a failing rank by killing the first
-            Run(config, folder, job.resuming).train(job.swept)
+            Stages(config, folder, job.resuming).train(job.swept)
         return
     check(config)
     with folder.claim(job.resuming), log_to_file(folder.log_file):
-        run = Run(config, folder, job.resuming)
-        folder.write_config(asdict(run.config))
+        stages = Stages(config, folder, job.resuming)
+        folder.write_config(asdict(stages.config))
         folder.update_status(state="running", error=None, overrides=job.overrides)
         try:
-            run.train(job.swept)
+            splits = stages.train(job.swept).data.splits
         except Stopped as stopped:
             folder.update_status(state="interrupted")
             again = [override for override in job.overrides if override.startswith(CODE_GROUPS)]
@@ -50,7 +51,9 @@ def run_job(job: Job) -> None:
                 raise InputError(f"Cannot write to {folder.path}: {error.strerror or error}") from error
             raise
         folder.update_status(state="finished")
-        _suggest_next_steps(folder, run.data.splits.val.sources[0], bool(run.data.splits.test))
+        _suggest_next_steps(folder, splits.val.sources[0], bool(splits.test))
+        if not any(override.startswith("experiment=") for override in job.overrides):
+            log.info("For a better model of your own data, add experiment=auto")
 
 
 def _cause(error: Exception) -> str:

@@ -37,7 +37,13 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("checkpoint", metavar="CKPT", help="a checkpoint or a run's folder")
     add("text", nargs="*", default=[], metavar="TEXT", help="sentences (default: standard input)")
+    add("--to", metavar="LANG", help="the language to write, for a model that has several")
     add("--beam", type=int, metavar="N", help="beam size; 1 is greedy")
+    add("--mbr", type=int, metavar="N", help="keep the most typical of N samples, which suits a weak model; 0 is off")
+    add("--mbr-beta", type=float, metavar="X", help="higher gives longer output")
+    add("--sample", action="store_true", default=None, help="write a random sample, as for back-translation")
+    add("--seed", type=int, metavar="N", help="of the samples")
+    add("--no-repeat", type=int, metavar="N", help="stop loops: write no run of N tokens twice; 0 is off")
     add("--n-best", type=int, metavar="N", help="write the N best translations, as JSON Lines")
     add("--json", action="store_true", help="write JSON Lines, with scores and alignments")
     add("--attention", type=Path, metavar="FILE.png", help="draw the attention; line 2 goes to FILE-2.png, and so on")
@@ -59,6 +65,11 @@ def _translate(arguments: argparse.Namespace) -> None:
     tune_memory()
     search = {
         "beam_size": arguments.beam,
+        "mbr_samples": arguments.mbr,
+        "mbr_beta": arguments.mbr_beta,
+        "sample": arguments.sample,
+        "seed": arguments.seed,
+        "no_repeat_ngram": arguments.no_repeat,
         "beam_margin": arguments.beam_margin,
         "length_penalty": arguments.length_penalty,
         "max_length": arguments.max_length,
@@ -72,12 +83,12 @@ def _translate(arguments: argparse.Namespace) -> None:
     )
     as_json = arguments.json or arguments.n_best is not None
     n_best, attention = 1 if arguments.n_best is None else arguments.n_best, as_json or bool(arguments.attention)
-    translator.translate_n_best([], n_best)  # refuses a bad n-best before any input is read
+    translator.translate_n_best([], n_best, to=arguments.to)  # refuses bad values before any input is read
     if any("\udc80" <= character <= "\udcff" for text in arguments.text for character in text):
         raise InputError("TEXT is not in this terminal's encoding; pass it on standard input with --encoding")
     line = 1
     for sentences in [arguments.text] if arguments.text else input_groups(arguments.encoding):
-        results = translator.translate_n_best(sentences, n_best, attention=attention, first_line=line)
+        results = translator.translate_n_best(sentences, n_best, attention=attention, first_line=line, to=arguments.to)
         for sentence, translations in zip(sentences, results, strict=True):
             text = _json(line, sentence, translations) if as_json else translations[0].text
             print(printable(text) if sys.stdout.isatty() else text)

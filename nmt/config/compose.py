@@ -17,16 +17,16 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from nmt.config.parsing import flatten, parse, unknown_key
+from nmt.config.automatic import with_stand_ins
+from nmt.config.parsing import assign, flatten, parse, unknown_key
 from nmt.config.schema import OPEN_GROUPS, Config
 from nmt.errors import InputError
 
 CONF_DIR = str(files("nmt.conf"))
-_PATH_KEYS = {
-    *("data.path", "data.train", "data.val", "data.test", "data.export", "model.source_vectors"),
-    *("model.target_vectors", "resume", "init_from", "checkpoint", "baseline", "hypotheses"),
-    *("hydra.run.dir", "hydra.sweep.dir"),
-}
+_PATH_KEY = re.compile(
+    r"data\.(path|train|val|test|export)|data\.extra\.[^.]+\.(path|val|monolingual)|model\.(source|target)_vectors"
+    r"|resume|init_from|checkpoint|baseline|hypotheses|hydra\.(run|sweep)\.dir"
+)
 
 # Two runs may start within one second.
 UNIQUE = secrets.token_hex(2)
@@ -47,25 +47,25 @@ def load_values(overrides: list[str]) -> dict[str, Any]:
 def plain(config: DictConfig) -> dict[str, Any]:
     """Resolved values, with paths made absolute so that they hold from any folder."""
     values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
-    for key in _PATH_KEYS:
-        group, _, name = key.rpartition(".")
-        section = values.get(group) if group else values
-        if isinstance(section, dict) and name in section:
-            section[name] = _absolute(section[name])
-    return values
+    for key, value in flatten(values).items():
+        if _PATH_KEY.fullmatch(key):
+            assign(values, key, _absolute(value))
+    return with_stand_ins(values)
 
 
 def forgiving(override: str) -> str:
     """Lets open groups' keys go with or without `+`, and paths without the inner quotes that Hydra wants."""
     key, equals, value = override.partition("=")
-    if equals and key.lstrip("+").startswith(OPEN_GROUPS):
-        return "++" + override.lstrip("+")
-    if key == "data.delimiter" and len(value) in (1, 3) and value[0] not in "'\"":
+    name = key.lstrip("+")
+    if equals and name.startswith(OPEN_GROUPS):
+        key, override = f"++{name}", f"++{name}={value}"
+    reading_key = re.sub(r"^data\.extra\.[^.]+", "data", name)
+    if reading_key == "data.delimiter" and len(value) in (1, 3) and value[0] not in "'\"":
         return f"{key}={_quoted(value)}"
-    if key == "data.columns" and re.fullmatch(r"\[[^][\"']*\]", value):  # names may have accents and spaces
-        names = [name.strip() for name in value[1:-1].split(",")]
-        return f"{key}=[{','.join(name if re.fullmatch('-?[0-9]*', name) else _quoted(name) for name in names)}]"
-    if key not in _PATH_KEYS or value in ("", "null"):
+    if reading_key == "data.columns" and re.fullmatch(r"\[[^][\"']*\]", value):  # names may have accents and spaces
+        columns = [column.strip() for column in value[1:-1].split(",")]
+        return f"{key}=[{','.join(one if re.fullmatch('-?[0-9]*', one) else _quoted(one) for one in columns)}]"
+    if not _PATH_KEY.fullmatch(name) or value in ("", "null"):
         return override
     if key.startswith("hydra.") and value.startswith("~"):  # Hydra makes this folder before we could expand it
         value = os.path.expanduser(value)

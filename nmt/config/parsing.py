@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints, overload
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -34,7 +34,11 @@ class Rule:
         return value
 
 
-def parse(schema: type[T] | Any, values: Any, key: str = "") -> T:
+@overload
+def parse(schema: type[T], values: Any, key: str = "") -> T: ...
+@overload
+def parse(schema: Any, values: Any, key: str = "") -> Any: ...
+def parse(schema: Any, values: Any, key: str = "") -> Any:
     """`schema` is a dataclass or any other type, and `key` is the name by which users know `values`."""
     values = _plain(values)
     try:
@@ -55,6 +59,14 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def assign(values: dict[str, Any], key: str, value: Any) -> None:
+    """Sets a key as `flatten` names it."""
+    *groups, name = key.split(".")
+    for group in groups:
+        values = values.setdefault(group, {})
+    values[name] = value
+
+
 def _plain(value: Any) -> Any:
     """NumPy's numbers become Python's, which a checkpoint can hold."""
     if isinstance(value, Mapping):
@@ -68,6 +80,9 @@ def _explain(error: Any, hint: Any, value: Any, key: str) -> InputError:
     if isinstance(cause := error.get("ctx", {}).get("error"), InputError):  # from a dataclass's own checks
         return cause
     for name in error["loc"]:  # down to the setting; anything deeper is inside its value
+        if get_origin(hint) is dict and name in value:
+            key, hint, value = f"{key}.{name}", get_args(hint)[1], value[name]
+            continue
         if not is_dataclass(hint):
             break
         hints, prefix = get_type_hints(hint, include_extras=True), f"{key}." if key else ""

@@ -1,60 +1,57 @@
 """The type and range of every setting. conf/ holds their defaults and meanings."""
 
-import io
-import math
-import re
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal, TypeVar
 
 from nmt.config.limits import MAX_BEAM_SIZE, MAX_SENTENCE_TOKENS
 from nmt.config.parsing import Rule, parse
+from nmt.config.ranges import (
+    Accelerator,
+    BelowOne,
+    Columns,
+    Count,
+    Delimiter,
+    Devices,
+    Encoding,
+    Files,
+    Flag,
+    Index,
+    Language,
+    Layers,
+    Location,
+    Name,
+    NonNegative,
+    Positive,
+    Precision,
+    Ratios,
+    Score,
+    Seed,
+    Share,
+    Size,
+    whole,
+)
 from nmt.errors import InputError
 
 T = TypeVar("T")
 
 
-def _whole(low: int, high: int) -> Rule:
-    return Rule(f"a whole number from {low:,} to {high:,}", lambda n: low <= n <= high)
+@dataclass(frozen=True)
+class ExtraConfig:
+    """One further corpus. Its defaults stand here, since its name is the user's."""
 
-
-def _is_encoding(name: str) -> bool:
-    try:
-        io.TextIOWrapper(io.BytesIO(), name)
-    except LookupError:
-        return False
-    return True
-
-
-def _is_language(code: str) -> bool:
-    """Any two or three letters will do, for a language that has no code yet."""
-    if re.fullmatch("[a-z]{2,3}", code):
-        return True
-    from langcodes import tag_is_valid  # only now, to keep the start quick
-
-    return tag_is_valid(code)
-
-
-Flag = Annotated[bool, Rule("true or false")]
-Index = Annotated[int, Rule("a whole number, 0 or more", lambda n: n >= 0)]
-Count = Annotated[int, Rule("a whole number above 0", lambda n: n > 0)]
-Size = Annotated[int, _whole(1, 16_384)]
-Layers = Annotated[int, _whole(1, 32)]
-Seed = Annotated[int, _whole(0, 2**32 - 1)]
-Positive = Annotated[float, Rule("a number above 0", lambda x: x > 0)]
-NonNegative = Annotated[float, Rule("a number, 0 or more", lambda x: x >= 0)]
-Share = Annotated[float, Rule("a number from 0 to 1", lambda x: 0 <= x <= 1)]
-BelowOne = Annotated[float, Rule("a number from 0 to below 1", lambda x: 0 <= x < 1)]
-Location = Annotated[str, Rule("a path", bool)]
-Files = Location | Annotated[list[Location], Rule("[source_file,target_file]", bool)]
-Language = Annotated[str, Rule("a language code such as it, hch, pt_BR or zho_Hans", _is_language)]
-Columns = Annotated[
-    list[Index | str], Rule("two columns such as [1,0] or [yor,en]", lambda c: len(c) == len({*c}) == 2)
-]
-Score = Literal["val/bleu", "val/chrf", "val/chrfpp", "val/loss"]
-Ratios = Annotated[list[Share], Rule("three shares that sum to 1", lambda r: len(r) == 3 and math.isclose(sum(r), 1))]
-Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed", "64-true", "32", "bf16", "16", "64", 32, 16, 64]
-Devices = Count | Literal["auto", -1] | Annotated[list[Index], Rule("a list of GPU numbers", bool)]
-Accelerator = Literal["auto", "cpu", "gpu", "cuda", "mps"]
+    path: Files | None = None
+    monolingual: Location | None = None
+    val: Files | None = None
+    weight: NonNegative = 1.0
+    tag: Name | None = None
+    source_lang: Language | None = None
+    target_lang: Language | None = None
+    columns: Columns | None = None
+    encoding: Encoding = "utf-8"
+    delimiter: Delimiter | None = None
+    quoted: Flag | None = None
+    max_examples: Count | None = None
+    synthetic: Flag = False  # its sources are a model's output, which data.both_ways must not learn to write
 
 
 @dataclass(frozen=True)
@@ -67,8 +64,8 @@ class DataConfig:
     source_lang: Language | None
     target_lang: Language | None
     columns: Columns | None
-    encoding: Annotated[str, Rule("a text encoding such as utf-8, utf-16 or cp1252", _is_encoding)]
-    delimiter: Annotated[str, Rule("tab, ||| or one character", lambda d: d in ("tab", "|||") or len(d) == 1)] | None
+    encoding: Encoding
+    delimiter: Delimiter | None
     quoted: Flag | None
     ratios: Ratios
     split_by: Literal["pair", "sentence"]
@@ -80,8 +77,18 @@ class DataConfig:
     batch_tokens: Count | None
     export: Location | None
     drop: list[Literal["duplicates", "copies", "lengths", "script"]] = field(default_factory=list)
+    extra: dict[str, ExtraConfig] = field(default_factory=dict)
+    both_ways: Flag = False
+    temperature: Positive = 1.0
+    joined: Annotated[float, Rule("a number from 0 to 10", lambda x: 0 <= x <= 10)] = 0.0
 
     def __post_init__(self) -> None:
+        for name, extra in self.extra.items():
+            parse(Name, name, "The NAME in data.extra.NAME")
+            if bool(extra.path) == bool(extra.monolingual):
+                raise InputError(f"data.extra.{name} needs one of path (for pairs) and monolingual (for target text)")
+            if extra.monolingual and (extra.source_lang or extra.target_lang or extra.val):
+                raise InputError(f"data.extra.{name}.monolingual is in the main target language, and takes no other")
         if self.path and (self.train or self.val):
             raise InputError("data.path is split at random, so it cannot go with data.train or data.val")
         if bool(self.train) != bool(self.val):
@@ -96,8 +103,9 @@ class TokenizerConfig:
     lowercase: Flag
     joint: Flag
     min_freq: Count
-    vocab_size: Annotated[int, _whole(5, 1_000_000)] | None
+    vocab_size: Annotated[int, whole(5, 1_000_000)] | None
     dropout: BelowOne
+    extend: Literal["auto"] | Flag = "auto"
 
     def __post_init__(self) -> None:
         if self.dropout and self.name != "subword":
@@ -127,8 +135,11 @@ class ModelConfig:
     source_vectors: Location | None
     target_vectors: Location | None
     options: dict[str, Any] = field(default_factory=dict)
+    lexical: Flag = False
 
     def __post_init__(self) -> None:
+        if self.lexical and (self.tie_embeddings == "none" or self.attention == "none"):
+            raise InputError("model.lexical needs attention, and model.tie_embeddings=target or all")
         if self.attention == "dot" and self.decoder_size not in (self.encoder_size, 2 * self.encoder_size):
             raise InputError("model.attention=dot needs model.decoder_size to be once or twice model.encoder_size")
 
@@ -175,12 +186,39 @@ class EarlyStoppingConfig:
 
 @dataclass(frozen=True)
 class SearchConfig:
-    beam_size: Annotated[int, _whole(1, MAX_BEAM_SIZE)]
+    beam_size: Annotated[int, whole(1, MAX_BEAM_SIZE)]
     beam_margin: Positive
     length_penalty: Annotated[float, Rule("a number from 0 to 5", lambda x: 0 <= x <= 5)]
-    max_length: Annotated[int, _whole(1, 2 * MAX_SENTENCE_TOKENS)]
+    max_length: Annotated[int, whole(1, 2 * MAX_SENTENCE_TOKENS)]
     max_length_ratio: Positive | None
     replace_unknown: Flag
+    no_repeat_ngram: Annotated[int, whole(0, 100)] = 0
+    mbr_samples: Annotated[int, whole(0, MAX_BEAM_SIZE)] = 0
+    mbr_beta: Positive = 1.0
+    sample: Flag = False
+    seed: Seed = 0
+
+    def __post_init__(self) -> None:
+        if self.sample and self.mbr_samples:
+            raise InputError("search.sample and search.mbr_samples are two searches: choose one")
+
+    def changed(self, changes: dict[str, Any]) -> "SearchConfig":
+        """Asking for one kind of search turns off the stored one, which would otherwise go first."""
+        if "beam_size" in changes or changes.get("sample") or changes.get("mbr_samples"):
+            changes = {"mbr_samples": 0, "sample": False} | changes
+        return parse(SearchConfig, asdict(self) | changes, "search") if changes else self
+
+    @property
+    def width(self) -> int:
+        """The hypotheses that each sentence has at once."""
+        return 1 if self.sample else self.mbr_samples or self.beam_size
+
+    @property
+    def description(self) -> str:
+        if self.mbr_samples:
+            return f"MBR over {self.mbr_samples} samples with beta {self.mbr_beta:g}"
+        penalty = f" with length penalty {self.length_penalty:g}" * (self.length_penalty != 1)
+        return "sampling" if self.sample else f"beam {self.beam_size}{penalty}"
 
 
 @dataclass(frozen=True)
@@ -202,7 +240,8 @@ class JobsConfig:
     cores: Count | None
 
 
-OPEN_GROUPS = ("trainer.", "model.options.", "callbacks.", "loggers.")  # these take keys that conf/ does not list
+# These take keys that conf/ does not list.
+OPEN_GROUPS = ("trainer.", "model.options.", "data.extra.", "callbacks.", "loggers.")
 _OrNoLimit = Count | Literal[-1]
 # Lightning's own signature vouches for the other arguments.
 TRAINER_RULES: dict[str, Any] = {
@@ -243,6 +282,7 @@ class Config:
     review_pairs: Index = 0
     callbacks: dict[str, Any] = field(default_factory=dict)
     loggers: dict[str, Any] = field(default_factory=dict)
+    auto: list[str] = field(default_factory=list)  # the keys that are still to be chosen, and hold stand-ins till then
 
     def __post_init__(self) -> None:
         for name in self.trainer.keys() & TRAINER_RULES.keys():
@@ -273,6 +313,7 @@ class EvaluateConfig:
     hypotheses: Location | None
     baseline: Location | list[Location] | None
     split: Literal["val", "test"]
+    to: Language | Literal["source", "target"] | None
     trainer: EvaluateTrainerConfig
     # Changes to the checkpoint's own settings, which are checked together with those.
     data: dict[str, Any]

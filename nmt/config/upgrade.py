@@ -15,6 +15,18 @@ ADDED: dict[str, Any] = {
     "select_by": "val/bleu",
     "review_pairs": 0,
     "data.drop": [],
+    "data.extra": {},
+    "data.both_ways": False,
+    "data.temperature": 1.0,
+    "data.joined": 0.0,
+    "tokenizer.extend": "auto",  # it acts only as a run starts, so stored runs stay as they are
+    "model.lexical": False,
+    "search.no_repeat_ngram": 0,
+    "search.mbr_samples": 0,
+    "search.mbr_beta": 1.0,
+    "search.sample": False,
+    "search.seed": 0,
+    "auto": [],
 }
 _NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.", "review_pairs")
 

@@ -31,16 +31,28 @@ class Batch:
 
     def to(self, device: torch.device) -> "Batch":
         names = ("source", "target", "scored")
-        return replace(self, **{name: getattr(self, name).to(device, non_blocking=True) for name in names})
+        early = device.type == "cuda"  # on MPS such a copy may read memory that has been freed since
+        return replace(self, **{name: getattr(self, name).to(device, non_blocking=early) for name in names})
 
 
 @dataclass(frozen=True)
 class TrainingPairs:
     sources: Sequences
     targets: Sequences
-    kept: np.ndarray  # the rows within the length limits
+    kept: np.ndarray  # the main corpus's rows within the length limits
     subword_dropout: float = 0.0
     halves: tuple[np.ndarray, ...] = ()  # for subword dropout, one table a side
+    shares: tuple[tuple[np.ndarray, int], ...] = ()  # of several corpora: each one's rows, and its count in an epoch
+
+    def rows(self, random: np.random.Generator) -> np.ndarray:
+        """One epoch's, shuffled. A share is drawn evenly from short to long, so that every epoch fits the same cuts."""
+        drawn = [
+            _by_length(random.permutation(rows), self.sources, self.targets)[
+                (np.arange(count) * len(rows) + random.integers(len(rows))) // count
+            ]
+            for rows, count in self.shares
+        ]
+        return random.permutation(np.concatenate(drawn) if drawn else self.kept)
 
     def sample(self, random: np.random.Generator) -> tuple[Sequences, Sequences]:
         if not self.subword_dropout:
@@ -62,7 +74,7 @@ class TrainingBatches:
         self, pairs: TrainingPairs, config: DataConfig, seed: int, rank: int = 0, ranks: int = 1, accumulate: int = 1
     ) -> None:
         self.pairs, self.seed, self.rank, self.ranks, self.accumulate = pairs, seed, rank, ranks, accumulate
-        order = _by_length(pairs.kept, pairs.sources, pairs.targets)
+        order = _by_length(pairs.rows(np.random.default_rng(seed)), pairs.sources, pairs.targets)
         self._cuts = _cuts(pairs.sources.lengths[order], pairs.targets.lengths[order], config)
         self._epoch = self._position = 0
 
@@ -72,7 +84,7 @@ class TrainingBatches:
     def __iter__(self) -> Iterator[Batch]:
         random = np.random.default_rng([self.seed, self._epoch])
         sources, targets = self.pairs.sample(random)
-        buckets = np.split(_by_length(random.permutation(self.pairs.kept), sources, targets), self._cuts)
+        buckets = np.split(_by_length(self.pairs.rows(random), sources, targets), self._cuts)
         batches = [buckets[index] for index in random.permutation(len(buckets))]
         tokens = np.array([targets.lengths[rows].sum() for rows in batches])
         for index in range(self._position, len(batches)):
@@ -86,10 +98,10 @@ class TrainingBatches:
         own = rows[self.rank :: self.ranks]
         if not len(own):  # fewer pairs than ranks: this rank still steps, with no weight
             own, scale = rows[:1], 0.0
-        target, _ = targets.padded(own)
+        (source, lengths), (target, _) = (map(torch.from_numpy, side.padded(own)) for side in (sources, targets))
         scored = (target.flatten() != PAD).nonzero().squeeze(1)
         tokens = int(targets.lengths[rows].sum())
-        return Batch(*sources.padded(own), target, scored, scale, len(rows), tokens, step_tokens)
+        return Batch(source, lengths, target, scored, scale, len(rows), tokens, step_tokens)
 
     @property
     def sampler(self) -> "TrainingBatches":
@@ -105,19 +117,6 @@ class TrainingBatches:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._epoch, self._position = state["epoch"], state["position"]
-
-
-def decoding_batches(lengths: np.ndarray, beam_size: int, device_type: str) -> list[np.ndarray]:
-    """The rows of each batch, shortest first. Validation and evaluation share these, and so agree exactly."""
-    hypotheses = 4096 if device_type == "cuda" else 512
-    order = np.argsort(lengths, kind="stable")
-    cuts, size = [], 0
-    for index, length in enumerate(lengths[order].tolist()):
-        if size and (size + 1) * beam_size * max(length, 32) > hypotheses * 32:
-            cuts.append(index)
-            size = 0
-        size += 1
-    return np.split(order, cuts) if len(order) else []
 
 
 def _by_length(rows: np.ndarray, sources: Sequences, targets: Sequences) -> np.ndarray:

@@ -7,8 +7,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from nmt.text.symbols import EOS, PAD
 
@@ -34,13 +32,13 @@ class Sequences:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
-    def padded(self, rows: np.ndarray, longest: int | None = None) -> tuple[Tensor, Tensor]:
+    def padded(self, rows: np.ndarray, longest: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Ids [rows, length] and lengths [rows]. Sentences over `longest` tokens are cut, and keep their EOS."""
         lengths = self.lengths[rows] if longest is None else self.lengths[rows].clip(max=longest + 1)
         columns = np.arange(lengths.max())
         ids = np.where(columns < lengths[:, None], self.ids.take(self.offsets[rows, None] + columns, mode="clip"), PAD)
         ids[np.arange(len(rows)), lengths - 1] = EOS
-        return torch.from_numpy(ids).long(), torch.from_numpy(lengths)
+        return ids.astype(np.int64), lengths
 
     def with_pieces_split(self, halves: np.ndarray, chance: float, random: np.random.Generator) -> "Sequences":
         """Subword dropout: undoes each piece's merge with this chance, then its halves' merges, and so on."""

@@ -27,6 +27,8 @@ SCORE_NAMES = {
     "rouge2": "ROUGE-2",
     "rougeL": "ROUGE-L",
     "perplexity": "perplexity",
+    "length_ratio": "length in words",
+    "length_ratio_chars": "length in chars",
 }
 
 
@@ -75,6 +77,9 @@ class Evaluation:
     def main_scores(self) -> dict[str, float]:
         """Those that training follows, which leave out ROUGE."""
         scores = {name: metric.score(self.counts[name]) for name, metric in self.metrics.items()}
+        for name, metric in (("length_ratio", "bleu"), ("length_ratio_chars", "chrf")):  # padding would raise chrF
+            output, reference = self.counts[metric][:, :2].sum(axis=0)
+            scores[name] = float(output / max(reference, 1))
         return scores | ({} if self.loss is None else {"loss": self.loss, "perplexity": math.exp(min(self.loss, 700))})
 
     @cached_property
@@ -91,7 +96,7 @@ class Evaluation:
 
     def summary(self) -> list[str]:
         return [
-            f"  {label:<13}{self.scores[name]:7.2f}  {self.signatures.get(name, '')}".rstrip()
+            f"  {label:<15}{self.scores[name]:7.2f}  {self.signatures.get(name, '')}".rstrip()
             for name, label in SCORE_NAMES.items()
             if name in self.scores
         ]

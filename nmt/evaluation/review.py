@@ -4,17 +4,16 @@ from pathlib import Path
 
 from nmt.data.corpus import Corpus
 from nmt.inference.engine import Engine
-from nmt.inference.text_batches import text_batches
 from nmt.storage import write_csv
 from nmt.text.symbols import PAD
 
 
 def write_review(path: Path, engine: Engine, corpus: Corpus, count: int) -> None:
     scores: dict[int, float] = {}
-    for batch in text_batches(engine.tokenizers, corpus.sources, corpus.targets, 1, engine.device.type):
+    for batch in engine.batches(corpus.sources, corpus.targets):
         assert batch.target is not None
         totals = zip(
-            batch.rows, engine.log_probabilities(batch), (batch.target != PAD).sum(dim=1).tolist(), strict=True
+            batch.rows, engine.log_probabilities(batch), (batch.target != PAD).sum(axis=1).tolist(), strict=True
         )
         scores |= {row: total / tokens for row, total, tokens in totals}
     assert corpus.lines is not None

@@ -4,27 +4,39 @@ import logging
 from dataclasses import replace
 from typing import NamedTuple
 
-from nmt.config.schema import Config, SearchConfig
+from nmt.config.schema import BleuConfig, SearchConfig
 from nmt.data.corpus import Corpus
 from nmt.evaluation.result import Evaluation, Output
 from nmt.inference.engine import Engine
 from nmt.inference.text_batches import TextBatch, text_batches
 from nmt.inference.translator import Translator
 from nmt.text.symbols import PAD
-from nmt.text.tokenizers import Tokenizers
+from nmt.text.tokenizers import Direction, Tokenizers
 
 log = logging.getLogger(__name__)
+
+
+class HeldOut(NamedTuple):
+    """A corpus to score. Only the main one has no name."""
+
+    name: str
+    corpus: Corpus
+    direction: Direction
 
 
 class ReferencedBatch(NamedTuple):
     text: TextBatch
     references: list[list[str]]  # for each sentence
+    name: str
+    direction: Direction
+    shown: bool = False  # whether training draws an attention map from it
 
 
-def referenced_batches(tokenizers: Tokenizers, corpus: Corpus, beam_size: int, device: str) -> list[ReferencedBatch]:
+def referenced_batches(tokenizers: Tokenizers, held_out: HeldOut, width: int, device: str) -> list[ReferencedBatch]:
+    name, corpus, direction = held_out
     return [
-        ReferencedBatch(batch, [[lines[row] for lines in corpus.references] for row in batch.rows])
-        for batch in text_batches(tokenizers, corpus.sources, corpus.targets, beam_size, device)
+        ReferencedBatch(batch, [[lines[row] for lines in corpus.references] for row in batch.rows], name, direction)
+        for batch in text_batches(tokenizers, corpus.sources, corpus.targets, width, device, to=direction.target)
     ]
 
 
@@ -34,18 +46,19 @@ def outputs_of(engine: Engine, batch: ReferencedBatch, search: SearchConfig) -> 
     translations, log_probabilities = engine.translate_and_score(text, search)
     hypotheses, losses = [one.text for one in translations], [-one for one in log_probabilities]
     cut = [one.cut_short for one in translations]
-    tokens = (text.target != PAD).sum(dim=1).tolist()
+    tokens = (text.target != PAD).sum(axis=1).tolist()
     return list(map(Output, text.rows, text.sentences, batch.references, hypotheses, losses, tokens, cut))
 
 
-def evaluate(engine: Engine, corpus: Corpus, config: Config) -> Evaluation:
-    batches = referenced_batches(engine.tokenizers, corpus, config.search.beam_size, engine.device.type)
-    outputs = [output for batch in batches for output in outputs_of(engine, batch, config.search)]
+def evaluate(engine: Engine, held_out: HeldOut, search: SearchConfig, bleu: BleuConfig) -> Evaluation:
+    batches = referenced_batches(engine.tokenizers, held_out, search.width, engine.backend.device_type)
+    outputs = [output for batch in batches for output in outputs_of(engine, batch, search)]
     if cut := sorted(output.row + 1 for output in outputs if output.cut_short):
         log.warning(
             f"{len(cut):,} translations reached the length limit (search.max_length, search.max_length_ratio); "
             f"see line {', '.join(map(str, cut[:5]))}{' and so on' * (len(cut) > 5)} of hypotheses.txt"
         )
-    evaluation = Evaluation.of(outputs, config.bleu, config.data.target_lang, not engine.tokenizers.target.lowercase)
-    unscored = Translator(engine, config.search).translate(corpus.gaps.values())
-    return replace(evaluation, gap_hypotheses=dict(zip(corpus.gaps, unscored, strict=True)))
+    gaps, direction = held_out.corpus.gaps, held_out.direction
+    evaluation = Evaluation.of(outputs, bleu, direction.codes[1], not engine.tokenizers.target.lowercase)
+    unscored = Translator(engine, search).translate(gaps.values(), to=direction.target)
+    return replace(evaluation, gap_hypotheses=dict(zip(gaps, unscored, strict=True)))

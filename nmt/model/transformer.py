@@ -4,13 +4,15 @@ Section numbers are those of Vaswani et al. D is the width, and H the number of 
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nmt.config.schema import Count, ModelConfig
+from nmt.config.ranges import Count
+from nmt.config.schema import ModelConfig
 from nmt.errors import InputError
 from nmt.model.dropout import Dropout
 from nmt.model.embedding import Embedding
@@ -109,7 +111,7 @@ class Transformer(Model):
         self.source_embedding = Embedding(source_size, config, tied=config.tie_embeddings == "all")
         self.target_embedding = Embedding(target_size, config, tied=config.tie_embeddings != "none")
         self.encoder = nn.ModuleList(EncoderLayer(width, options, dropout) for _ in range(config.encoder_layers))
-        self.decoder = nn.ModuleList(DecoderLayer(width, options, dropout) for _ in range(config.decoder_layers))
+        self.decoder: Any = nn.ModuleList(DecoderLayer(width, options, dropout) for _ in range(config.decoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
         self.decoder_norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(config.output_dropout))
         self.output = nn.Linear(width, target_size, bias=False)
@@ -146,8 +148,6 @@ class Transformer(Model):
 def embed(embedding: Embedding, tokens: Tensor, first: int) -> Tensor:
     """Adds to position p the waves sin(p / 10000^(2i / D)) and cos(p / 10000^(2i / D)), in turn (3.5)."""
     table = embedding.table.weight
-    width, like = table.size(1), {"dtype": table.dtype, "device": table.device}
-    angles = torch.arange(first, first + tokens.size(1), **like).outer(
-        1e4 ** (-torch.arange(0, width, 2, **like) / width)
-    )
+    width, count = table.size(1), partial(torch.arange, dtype=table.dtype, device=table.device)
+    angles = count(first, first + tokens.size(1)).outer(1e4 ** (-count(0, width, 2) / width))
     return embedding(tokens, torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width])

@@ -1,5 +1,6 @@
 """What the report says about an evaluation, beyond its scores."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import reduce
@@ -16,6 +17,7 @@ from nmt.text.tokenizers import Tokenizer
 
 _LENGTH_GROUPS = 6
 _COMMONEST = 12
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")  # 1,000 and 1.000 are one number
 _MAPS = 6
 _LONGEST_MAPPED = 40  # tokens
 
@@ -67,9 +69,27 @@ def unknown_rate(tokenizer: Tokenizer, sentences: list[str]) -> float:
     return 100 * counts[UNK] / max(counts.total(), 1)
 
 
-def length_ratio(evaluation: Evaluation) -> float:
-    output, reference = evaluation.counts["bleu"][:, :2].sum(axis=0)
-    return float(output / max(reference, 1))
+def repetition_rate(evaluation: Evaluation) -> float:
+    """The percentage of outputs that say some run of three words twice, and more often than any reference does."""
+
+    def runs(line: str) -> Counter[tuple[str, ...]]:
+        words = evaluation.metrics["bleu"].words(line)
+        return Counter(zip(words, words[1:], words[2:], strict=False))
+
+    def repeats(output: str, *references: str) -> bool:
+        allowed = max(count for line in references for count in (1, *runs(line).values()))
+        return max(runs(output).values(), default=0) > allowed
+
+    return 100 * float(np.mean(list(map(repeats, evaluation.hypotheses, *evaluation.corpus.references))))
+
+
+def lost_numbers(evaluation: Evaluation) -> tuple[int, int]:
+    """Of the numbers that both the source and the reference have: how many the output lacks, and how many there are."""
+    lost = total = 0
+    for lines in zip(evaluation.corpus.sources, evaluation.corpus.targets, evaluation.hypotheses, strict=True):
+        source, reference, output = (Counter(re.sub(r"\D", "", n) for n in _NUMBER.findall(line)) for line in lines)
+        lost, total = lost + ((source & reference) - output).total(), total + (source & reference).total()
+    return lost, total
 
 
 def missing_and_extra(evaluation: Evaluation) -> tuple[list[tuple[str, int]], list[tuple[str, int]]]:
@@ -99,5 +119,5 @@ def attention_samples(
     samples = []
     for place in np.unique(np.linspace(0, 0.95 * len(ranked), _MAPS).astype(int)):
         row = int(ranked[place])
-        samples.append((row, model.engine.attention_sample(system.corpus.sources[row], model.search)))
+        samples.append((row, model.engine.attention_sample(system.corpus.sources[row], model.search, model.to)))
     return [(row, translation) for row, translation in samples if translation.alignment]

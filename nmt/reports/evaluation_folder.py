@@ -4,9 +4,7 @@ import logging
 import zipfile
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from nmt.config.compose import load_config
 from nmt.config.parsing import parse
@@ -17,14 +15,15 @@ from nmt.data.splits import load_own_split, random_subset
 from nmt.errors import InputError
 from nmt.evaluation.output_files import evaluate_file
 from nmt.evaluation.result import SCORE_NAMES
+from nmt.evaluation.translating import HeldOut, evaluate
+from nmt.inference.loading import Models, load_models
 from nmt.metrics.overlap import overlap_metrics
 from nmt.reports.page import judging_score, write_report
 from nmt.reports.system import LoadedModel, System
 from nmt.runs.formatting import short_path
 from nmt.storage import write_json
-
-if TYPE_CHECKING:
-    from nmt.inference.checkpoint import Checkpoint
+from nmt.text.languages import same_language
+from nmt.text.tokenizers import Direction
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +33,18 @@ _FILE_DEFAULTS = {"columns": None, "encoding": "utf-8", "delimiter": None, "quot
 def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     """Writes the folder, and gives what is in its metrics.json."""
     baseline_file = settings.baseline if _is_output_file(settings.baseline) else None
-    checkpoints, baselines = _load(settings.checkpoint), [] if baseline_file else _load(settings.baseline)
-    first = next(iter(checkpoints + baselines), None)
-    config = _configured(first.header.config if first else load_config(), settings)
+    models, baselines = _load(settings.checkpoint), None if baseline_file else _load(settings.baseline)
+    first = models or baselines
+    config = _configured(first.config if first else load_config(), settings)
+    if first and settings.to and settings.data["test"]:
+        config = _in_direction(config, first.tokenizers.direction(settings.to), settings)
     corpus, rows, data_name = _corpus(settings, config, first)
     config = config.with_languages(*corpus.languages or (None, None))
+    if first and settings.to and not settings.data["test"]:
+        main, wanted = first.tokenizers.directions[0], first.tokenizers.direction(settings.to)
+        if wanted not in (main, main.reversed()):
+            raise InputError(f"The run's own corpus has no {wanted.target}: name other data with data.test")
+        corpus, config = corpus if wanted == main else corpus.reversed(), _in_direction(config, wanted, settings)
     overlap_metrics(config.bleu, config.data.target_lang)  # a tokeniser that is not installed fails before the work
     for file in filter(None, (settings.hypotheses, baseline_file)):
         if Path(str(file)).resolve() in [
@@ -52,10 +58,11 @@ def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
 
     baseline = from_file(baseline_file) if baseline_file else None  # first, as it may be refused
     subset = corpus if len(rows) == len(corpus) else corpus.select(rows)
-    system = from_file(settings.hypotheses) if settings.hypotheses else _run(checkpoints, config, settings, subset)
+    system = _run(models, config, settings, subset) if models else from_file(settings.hypotheses)
     if baselines:  # with its own search, unless that is overridden, but scored in the same way
-        own = _configured(baselines[0].header.config, settings)
-        if own.data.target_lang and config.data.target_lang not in (None, own.data.target_lang):
+        own = _configured(baselines.config, settings)
+        written = {direction.codes[1] for direction in baselines.tokenizers.directions}
+        if own.data.target_lang and config.data.target_lang not in (None, *written):
             log.warning(f"The baseline translates into {own.data.target_lang}, not {config.data.target_lang}")
         baseline = _run(baselines, replace(config, search=own.search), settings, subset)
     system.evaluation.write(folder)
@@ -81,48 +88,54 @@ def _is_output_file(location: str | list[str] | None) -> bool:
     return location.endswith(".zip") or not zipfile.is_zipfile(location)
 
 
-def _load(locations: str | list[str] | None) -> "list[Checkpoint]":
-    if not locations:
-        return []
-    from nmt.inference.checkpoint import load_checkpoint
-
-    return [load_checkpoint(one) for one in ([locations] if isinstance(locations, str) else locations)]
+def _load(locations: str | list[str] | None) -> Models | None:
+    return load_models([locations] if isinstance(locations, str) else locations) if locations else None
 
 
 def _configured(config: Config, settings: EvaluateConfig) -> Config:
     values = asdict(config)
     if settings.data["test"]:
         values["data"] |= _FILE_DEFAULTS
-    for group in ("data", "search", "bleu"):
-        values[group] |= {name: value for name, value in getattr(settings, group).items() if value is not None}
-    return parse(Config, values)
+    values["data"] |= _given(settings.data)
+    values["bleu"] |= _given(settings.bleu)
+    return replace(parse(Config, values), search=config.search.changed(_given(settings.search)))
 
 
-def _corpus(settings: EvaluateConfig, config: Config, checkpoint: "Checkpoint | None") -> tuple[Corpus, list[int], str]:
+def _given(group: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in group.items() if value is not None}
+
+
+def _in_direction(config: Config, direction: Direction, settings: EvaluateConfig) -> Config:
+    source, target = settings.data["source_lang"] or direction.codes[0], direction.codes[1]
+    return replace(config, data=replace(config.data, source_lang=source, target_lang=target))
+
+
+def _corpus(settings: EvaluateConfig, config: Config, models: Models | None) -> tuple[Corpus, list[int], str]:
     """The corpus, the rows of it to score, and its name."""
     data = config.data
     if not settings.data["test"]:
-        if not checkpoint:
+        if not models:
             raise InputError("hypotheses= needs data.test: a pairs file, or [source_file,reference_file]")
-        corpus = load_own_split(data, settings.split, checkpoint.header.split)
+        corpus = load_own_split(data, settings.split, models.split)
         return corpus, list(range(len(corpus))), f"its {settings.split} split"
     assert data.test
     if settings.split != "test":
         raise InputError("data.test scores other data, so it cannot go with split=val")
-    if checkpoint and (columns := checkpoint.header.config.data.columns) and not (data.columns or data.source_lang):
+    if models and (columns := models.config.data.columns) and not (data.columns or data.source_lang):
         log.warning(f"The run read its corpus with data.columns={columns}; give that here if this file is like it")
     corpus, _ = read_corpus(data.test, data, held_out=True)
     names = [data.test] if isinstance(data.test, str) else data.test
     return corpus, sorted(random_subset(len(corpus), data)), ", ".join(Path(name).name for name in names)
 
 
-def _run(checkpoints: "list[Checkpoint]", config: Config, settings: EvaluateConfig, corpus: Corpus) -> System:
-    from nmt.evaluation.translating import evaluate
-    from nmt.inference.translator import build_engine
-
-    trainer = settings.trainer
+def _run(models: Models, config: Config, settings: EvaluateConfig, corpus: Corpus) -> System:
+    trainer, language = settings.trainer, config.data.target_lang
     device = f"cuda:{trainer.devices[0]}" if isinstance(trainer.devices, list) else trainer.accelerator
-    engine = build_engine(checkpoints, device, trainer.precision and str(trainer.precision))
-    paths = (one.path.parents[1] if one.path.match("checkpoints/best.ckpt") else one.path for one in checkpoints)
-    model = LoadedModel(engine, config.search, np.concatenate([one.header.source_hashes for one in checkpoints]))
-    return System(" + ".join(map(short_path, paths)), evaluate(engine, corpus, config), model)
+    engine = models.engine(device, trainer.precision and str(trainer.precision))
+    known = (one.target for one in models.tokenizers.directions if language and same_language(one.target, language))
+    direction = models.tokenizers.direction(
+        settings.to if models.tokenizers.directions[1:] and settings.to else next(known, None)
+    )
+    evaluation = evaluate(engine, HeldOut("", corpus, direction), config.search, config.bleu)
+    model = LoadedModel(engine, config.search, models.source_hashes, direction.target)
+    return System(" + ".join(map(short_path, models.paths)), replace(evaluation, target_lang=language), model)

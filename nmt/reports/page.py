@@ -29,7 +29,8 @@ def write_report(
     split = model.engine.tokenizers.source.split if model else words
     lengths = np.array([len(split(source)) for source in corpus.sources])
     seen = np.isin(sentence_hashes(corpus.sources), model.trained_sources if model else [])
-    figures = analysis.statistics(own, other) | {"length_ratio": analysis.length_ratio(own)}
+    figures = analysis.statistics(own, other) | {"repetition_rate": analysis.repetition_rate(own)}
+    figures["lost_numbers"], figures["numbers"] = analysis.lost_numbers(own)
     if model:
         figures |= {
             "seen_source_rate": 100 * float(seen.mean()),

@@ -1,22 +1,20 @@
 """What the report is about: a model of ours, or a file of any system's output."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nmt.config.schema import SearchConfig
 from nmt.evaluation.result import Evaluation
-
-if TYPE_CHECKING:  # scoring a file needs no torch
-    from nmt.inference.engine import Engine
+from nmt.inference.engine import Engine
 
 
 @dataclass(frozen=True)
 class LoadedModel:
-    engine: "Engine"
+    engine: Engine
     search: SearchConfig
     trained_sources: np.ndarray  # hashes
+    to: str | None = None
 
 
 @dataclass(frozen=True)
@@ -27,4 +25,4 @@ class System:
 
     @property
     def description(self) -> str:
-        return f"{self.name}, beam {self.model.search.beam_size}" if self.model else self.name
+        return f"{self.name}, {self.model.search.description}" if self.model else self.name

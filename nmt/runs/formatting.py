@@ -36,9 +36,11 @@ def duration(seconds: float) -> str:
 def epoch_line(entry: dict[str, float]) -> str:
     """One entry of a run's history."""
     planned = f"/{entry['planned_epochs']:g}" if "planned_epochs" in entry else ""
+    length = f"length {entry['val/length_ratio_chars']:.2f}  " if "val/length_ratio_chars" in entry else ""
     return (
         f"epoch {entry['epoch']:g}{planned}  loss {entry['train/loss']:.3f}  "
-        f"val BLEU {entry['val/bleu']:.2f}  chrF {entry['val/chrf']:.2f}  perplexity {entry['val/perplexity']:.2f}  "
+        f"val BLEU {entry['val/bleu']:.2f}  chrF {entry['val/chrf']:.2f}  {length}"
+        f"perplexity {entry['val/perplexity']:.2f}  "
         f"{entry['train/pairs_per_second']:,.0f} pairs/s  {duration(entry['seconds'])}"
     )
 

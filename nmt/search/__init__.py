@@ -1,1 +1,1 @@
-"""Finding and scoring translations, on ids."""
+"""Finding and scoring translations, on ids. The searches are NumPy, and serve a checkpoint and an export alike."""

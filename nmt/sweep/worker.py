@@ -51,7 +51,8 @@ def run_sweep_job(values: dict[str, Any], overrides: list[str]) -> float:
                 _say(job.folder, "already finished")
             else:
                 _attempt(job, plan)
-    metrics, tag = job.folder.metrics(), str(values["select_by"])
+    metrics = job.folder.metrics()
+    tag = str((job.folder.config() if metrics else values)["select_by"])  # the run may have chosen it
     return -metrics.get(tag, _WORST_LOSS) if tag == "val/loss" else metrics.get(tag, 0.0)
 
 
@@ -86,7 +87,7 @@ def _attempt(job: Job, plan: Plan) -> None:
                 _relay_epochs(process, folder, plan)
         if folder.state() != "finished":
             raise InputError(_cause(folder, process.returncode))
-        _say(folder, f"finished, best val {score_text(folder.metrics(), config.select_by)}")
+        _say(folder, f"finished, best val {score_text(folder.metrics(), folder.config()['select_by'])}")
     except (InputError, OSError) as error:
         _say(folder, f"failed: {error}")
         with suppress(InputError):

@@ -54,8 +54,7 @@ class SubwordTokenizer:
                 vocab_size=config.vocab_size,
                 hard_vocab_limit=False,  # a small corpus gets fewer pieces
                 character_coverage=_COVERAGE,
-                max_sentence_length=2
-                ** 14,  # bytes; it would pass over long sentences in scripts of three bytes a letter
+                max_sentence_length=2**14,  # bytes; it passes over longer sentences
                 byte_fallback=True,  # unseen characters are spelt in bytes
                 normalization_rule_name="identity",
                 remove_extra_whitespaces=False,
@@ -104,6 +103,27 @@ class SubwordTokenizer:
                 best = min(known, key=lambda cut: max(merged[half] if len(half) > 1 else 0 for half in cut))
                 table[index] = [merged[half] for half in best]
         return table
+
+    def extended(self, learnt: Self, everything: bool) -> Self:
+        """With further pieces, which merge after its own: all of `learnt`'s, or those with a new character."""
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+        model, known = ModelProto.FromString(base64.b64decode(self._model)), set(self.vocabulary)
+        last = min(piece.score for piece in model.pieces)
+        fresh = [piece for piece in learnt.vocabulary if piece not in known]
+        known.update(piece for piece in fresh if len(piece) == 1)
+        for piece in fresh:  # in the order of merging; one whose halves are missing could never come about
+            reachable = len(piece) == 1 or any({piece[:cut], piece[cut:]} <= known for cut in range(1, len(piece)))
+            if reachable and (everything or not self.spelling(piece)):
+                known.add(piece)
+                model.pieces.add(piece=piece, score=(last := last - 1))
+        if len(model.pieces) == len(self.vocabulary):
+            return self
+        return type(self)(base64.b64encode(model.SerializeToString()).decode(), self.lowercase)
+
+    def spelling(self, piece: str) -> list[int]:
+        """Its own pieces for another tokenizer's, or none if that would take bytes."""
+        return self._processor.encode(piece.replace(_SPACE, " ")) if set(piece) <= self._ids.keys() else []
 
     def state(self) -> dict[str, Any]:
         return {"name": self.name, "lowercase": self.lowercase, "model": self._model}

@@ -1,10 +1,11 @@
-"""A model's two tokenizers: learning them, and keeping them in a checkpoint."""
+"""A model's two tokenizers and its tags: learning them, and keeping them in a checkpoint."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 from nmt.config.schema import TokenizerConfig
+from nmt.errors import InputError
 from nmt.text.subwords import SubwordTokenizer
 from nmt.text.words import WhitespaceTokenizer, WordTokenizer
 
@@ -16,10 +17,36 @@ _KINDS: dict[str, type[Tokenizer]] = {
 }
 
 
+class Direction(NamedTuple):
+    """Two language codes. A language that nothing names is called after its side."""
+
+    source: str = "source"
+    target: str = "target"
+
+    @classmethod
+    def of(cls, source: str | None, target: str | None) -> "Direction":
+        return cls(source or "source", target or "target")
+
+    def reversed(self) -> "Direction":
+        return Direction(self.target, self.source)
+
+    @property
+    def codes(self) -> tuple[str | None, str | None]:
+        source, target = (None if name in self._fields else name for name in self)
+        return source, target
+
+
 @dataclass(frozen=True)
 class Tokenizers:
+    """A tag is a token before the source that names the language to write, or the corpus (Johnson et al., 2017).
+
+    Tags take the ids after each vocabulary's own, so no text maps to one.
+    """
+
     source: Tokenizer
     target: Tokenizer
+    tags: tuple[str, ...] = ()
+    directions: tuple[Direction, ...] = (Direction(),)  # the main one first
 
     @classmethod
     def train(cls, sources: Sequence[str], targets: Sequence[str], config: TokenizerConfig) -> Self:
@@ -30,15 +57,47 @@ class Tokenizers:
         return cls(kind.train(sources, config), kind.train(targets, config))
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(_restore(**state["source"]), _restore(**state["target"]))
+    def from_state(cls, state: dict[str, Any], main: Direction) -> Self:
+        directions = tuple(Direction(*pair) for pair in state.get("directions", [main]))
+        return cls(_restore(**state["source"]), _restore(**state["target"]), tuple(state.get("tags", ())), directions)
 
     def state(self) -> dict[str, Any]:
-        return {"source": self.source.state(), "target": self.target.state()}
+        sides = {"source": self.source.state(), "target": self.target.state()}
+        several = {"directions": [list(direction) for direction in self.directions]} if self.directions[1:] else {}
+        return sides | ({"tags": list(self.tags)} if self.tags else {}) | several
 
     @property
     def sizes(self) -> tuple[int, int]:
-        return len(self.source.vocabulary), len(self.target.vocabulary)
+        """The target has rows for the tags too, so that one table can serve both sides."""
+        return len(self.source.vocabulary) + len(self.tags), len(self.target.vocabulary) + len(self.tags)
+
+    @property
+    def unwritable(self) -> tuple[int, ...]:
+        return *self.target.unwritable, *range(len(self.target.vocabulary), self.sizes[1])
+
+    def with_tags(self, directions: Iterable[Direction], corpus_tags: Iterable[str]) -> Self:
+        """For training in these directions. The tags that it has already keep their order."""
+        directions = tuple(dict.fromkeys(directions))
+        languages = [f"to:{direction.target}" for direction in directions]
+        steered = len(set(languages)) > 1 or any(tag.startswith("to:") for tag in self.tags)
+        tags = dict.fromkeys([*self.tags, *languages * steered, *corpus_tags])
+        return replace(self, tags=tuple(tags), directions=directions)
+
+    def direction(self, to: str | None) -> Direction:
+        """The first one into that language; without one, the main direction."""
+        known = {direction.target: direction for direction in reversed(self.directions)}
+        if to is None or to in known:
+            return known[to] if to else self.directions[0]
+        from nmt.text.languages import closest  # only now, to keep the start quick
+
+        if len(found := closest(str(to), {code: code for code in known})) != 1:
+            names = ", ".join(dict.fromkeys(direction.target for direction in self.directions))
+            raise InputError(f"This model cannot translate into {to!r}; it translates into {names}")
+        return known[found[0]]
+
+    def tag_ids(self, to: str | None, corpus_tag: str | None = None) -> list[int]:
+        wanted = f"to:{self.direction(to).target}", corpus_tag
+        return [len(self.source.vocabulary) + self.tags.index(tag) for tag in wanted if tag in self.tags]
 
 
 def _restore(name: str, **arguments: Any) -> Tokenizer:

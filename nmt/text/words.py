@@ -59,6 +59,15 @@ class WhitespaceTokenizer:
             self._chunks[chunk] = ids
         return ids
 
+    def extended(self, learnt: Self, everything: bool) -> Self:
+        """With the words that it lacks, after its own. It can write none of them, so `everything` changes nothing."""
+        words = dict.fromkeys([*self.vocabulary[len(SYMBOLS) :], *learnt.vocabulary[len(SYMBOLS) :]])
+        return type(self)(list(words), self.lowercase)
+
+    def spelling(self, token: str) -> list[int]:
+        """A word has no parts."""
+        return []
+
     def state(self) -> dict[str, Any]:
         return {"name": self.name, "lowercase": self.lowercase, "words": self.vocabulary[len(SYMBOLS) :]}
 

@@ -35,3 +35,11 @@ def save(trainer: Trainer, path: Path, resumable: bool) -> None:
         raise non_finite("weight", trainer.global_step)
     trainer.save_checkpoint(path, weights_only=False, storage_options=None if resumable else {"keys": _FOR_TRANSLATING})
     module.progress.lap(training=False)
+
+
+def update_settings(path: Path, settings: dict[str, Any]) -> None:
+    """For what is chosen only after training."""
+    files = AtomicCheckpointIO()
+    checkpoint = files.load_checkpoint(path)
+    checkpoint[HEADER_KEY]["config"] |= settings
+    files.save_checkpoint(checkpoint, path)

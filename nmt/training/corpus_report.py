@@ -36,7 +36,7 @@ def report_corpus(splits: Splits, tokenizers: Tokenizers, path: Path) -> dict[st
     for kind, rows in odd.items():
         figures[f"data/odd_{kind}"] = float(len(rows))
         if len(rows) and train.lines is not None:
-            rows = sorted(rows, key=train.lines.__getitem__)
+            rows = rows[train.lines[rows].argsort()]
             details = [f"line {train.lines[row]}: {train.sources[row]}  ->  {train.targets[row]}" for row in rows]
             share = f"{len(rows):,} training pairs ({len(rows) / len(train):.1%})"
             findings.append(Finding(f"{share} {KINDS[kind]}; data.drop=[{kind}] leaves them out", details))

@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from nmt.data.mixture import epoch_sizes
 from nmt.text.normalize import sentence_hashes
 from nmt.training.datamodule import TranslationDataModule
 
@@ -18,6 +19,14 @@ def describe_data(data: TranslationDataModule) -> dict[str, int]:
     log.info(f"Direction: {splits.languages[0] or 'source'} -> {splits.languages[1] or 'target'}")
     log.info("Pairs: {:,} train, {:,} validation, {:,} test".format(*figures.values()))
     log.info(f"Vocabularies: {source_size:,} source, {target_size:,} target")
+    for part, size in zip(data.parts[1:], epoch_sizes(data.parts)[1:], strict=True):
+        figures[f"extra/{part.name}/pairs"], figures[f"extra/{part.name}/left_out"] = len(part.corpus), part.left_out
+        tag = f", tagged {part.tag}" * bool(part.tag)
+        left_out = f"; left out {part.left_out:,} that stand in validation or test" * bool(part.left_out)
+        log.info(
+            f"Also {part.name}: {len(part.corpus):,} pairs, {' -> '.join(part.direction)}{tag}, "
+            f"{size / sum(epoch_sizes(data.parts)):.0%} of each epoch{left_out}"
+        )
     trained_targets = sentence_hashes(splits.train.targets)[pairs.kept]
     for name, corpus in (("val", splits.val), ("test", splits.test)):
         sources = int(np.isin(sentence_hashes(corpus.sources), data.source_hashes).sum())

@@ -1,6 +1,7 @@
 import logging
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from nmt.config.limits import MAX_SENTENCE_TOKENS
 from nmt.config.schema import Config
 from nmt.data.batching import Batch, TrainingBatches, TrainingPairs
 from nmt.data.corpus import Corpus
+from nmt.data.mixture import Part, epoch_sizes, load_parts, reverse_name
 from nmt.data.sequences import Sequences
-from nmt.data.splits import Splits, load_splits
+from nmt.data.splits import Splits, load_splits, require_unchanged
 from nmt.errors import InputError
-from nmt.evaluation.translating import ReferencedBatch, referenced_batches
+from nmt.evaluation.translating import HeldOut, ReferencedBatch, referenced_batches
 from nmt.text.normalize import sentence_hashes
 from nmt.text.subwords import SubwordTokenizer
 from nmt.text.tokenizers import Tokenizers
@@ -37,18 +39,20 @@ class TranslationDataModule(LightningDataModule):
 
     @cached_property
     def tokenizers(self) -> Tokenizers:
-        train = self.splits.train
-        return self._given_tokenizers or Tokenizers.train(train.sources, train.targets, self.config.tokenizer)
+        tagged = self.tagged(given := self._given_tokenizers or self.learn_tokenizers())
+        if self._given_tokenizers and tagged.tags != given.tags:
+            raise InputError("The given tokenizers lack this data's directions or tags; init_from= adds them")
+        return tagged
 
     def train_dataloader(self) -> "_Loader":
         accumulate = self.trainer.accumulate_grad_batches if self.trainer else 1
         return TrainingBatches(self.pairs, self.config.data, self.config.seed, *self._place(), accumulate)
 
     def val_dataloader(self) -> "_Loader":
-        return self._scored_batches(self.splits.val, beam_size=1)
+        return self._scored_batches([HeldOut(one.name, one.val, one.direction) for one in self.parts if one.val], 1)
 
     def test_dataloader(self) -> "_Loader":
-        return self._scored_batches(self.splits.test, self.config.search.beam_size)
+        return self._scored_batches(self.test_sets, self.config.search.width)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch.to(device) if isinstance(batch, Batch) else batch
@@ -58,37 +62,82 @@ class TranslationDataModule(LightningDataModule):
         return load_splits(self.config.data, self._expected)
 
     @cached_property
+    def parts(self) -> list[Part]:
+        parts = load_parts(self.config.data, self.splits)
+        if self._expected:
+            require_unchanged(_extras(parts), self._expected)
+        return parts
+
+    @property
+    def test_sets(self) -> list[HeldOut]:
+        test, direction = self.splits.test, self.parts[0].direction
+        back = HeldOut(reverse_name(direction), test.reversed(), direction.reversed())
+        return [HeldOut("", test, direction), *[back] * self.config.data.both_ways]
+
+    @cached_property
     def fingerprint(self) -> dict[str, str]:
-        return self.splits.fingerprint()
+        return self.splits.fingerprint() | {name: one.fingerprint() for name, one in _extras(self.parts).items()}
 
     @cached_property
     def source_hashes(self) -> np.ndarray:
-        return np.unique(sentence_hashes(self.splits.train.sources)[self.pairs.kept])
+        others = sentence_hashes(text for part in self.parts[1:] for text in part.corpus.sources)
+        return np.union1d(sentence_hashes(self.splits.train.sources)[self.pairs.kept], others)
 
     @cached_property
     def pairs(self) -> TrainingPairs:
-        train, config, (source, target) = self.splits.train, self.config.data, vars(self.tokenizers).values()
-        sources = Sequences.of(map(source.encode, train.sources))
-        targets = Sequences.of(map(target.encode, train.targets))
+        config, parts, tokenizers = self.config.data, self.parts, self.tokenizers
+        source, target = tokenizers.source, tokenizers.target
+        tags = [tokenizers.tag_ids(part.direction.target, part.tag) for part in parts]
+        sources = Sequences.of(
+            own + source.encode(text) for part, own in zip(parts, tags, strict=True) for text in part.corpus.sources
+        )
+        targets = Sequences.of(target.encode(text) for part in parts for text in part.corpus.targets)
         limits = [min(n or np.inf, MAX_SENTENCE_TOKENS) for n in (config.max_source_tokens, config.max_target_tokens)]
-        kept = np.flatnonzero((sources.lengths - 1 <= limits[0]) & (targets.lengths - 1 <= limits[1]))
-        if not len(kept):
+        sizes = [len(part.corpus) for part in parts]
+        own_lengths = sources.lengths - np.repeat([len(own) for own in tags], sizes)
+        fitting = np.flatnonzero((own_lengths - 1 <= limits[0]) & (targets.lengths - 1 <= limits[1]))
+        kept = np.split(fitting, fitting.searchsorted(np.cumsum(sizes)[:-1]))
+        if not len(kept[0]):
             raise InputError("No training pair is within data.max_source_tokens and data.max_target_tokens")
-        if dropped := len(train) - len(kept):
+        if dropped := sum(sizes) - len(fitting):
             log.warning(f"Left out {dropped:,} training pairs of over {limits[0]} source or {limits[1]} target tokens")
+        counts = zip(kept, sizes, epoch_sizes(parts), strict=True)
+        shares = tuple((rows, -(-count * len(rows) // size)) for rows, size, count in counts if len(rows) and parts[1:])
         if self.config.tokenizer.dropout and isinstance(source, SubwordTokenizer):
-            halves = source.halves(), target.halves()
-            return TrainingPairs(sources, targets, kept, self.config.tokenizer.dropout, halves)
-        return TrainingPairs(sources, targets, kept)
+            assert isinstance(target, SubwordTokenizer)
+            halves = tuple(np.pad(side.halves(), [(0, len(tokenizers.tags)), (0, 0)]) for side in (source, target))
+            return TrainingPairs(sources, targets, kept[0], self.config.tokenizer.dropout, halves, shares)
+        return TrainingPairs(sources, targets, kept[0], shares=shares)
+
+    def learn_tokenizers(self) -> Tokenizers:
+        """Subwords follow each corpus's share of an epoch, so that a large extra one does not take all the pieces."""
+        config = self.config.tokenizer
+        sources: list[str] = []
+        targets: list[str] = []
+        for part in self.parts:
+            if not part.derived or (not config.joint and part.direction != self.parts[0].direction):
+                step = max(round(len(part.corpus) / part.size), 1) if config.name == "subword" else 1
+                sources += part.corpus.sources[::step]
+                targets += part.corpus.targets[::step]
+        return Tokenizers.train(sources, targets, config)
+
+    def tagged(self, tokenizers: Tokenizers) -> Tokenizers:
+        return tokenizers.with_tags((one.direction for one in self.parts), (one.tag for one in self.parts if one.tag))
 
     def _place(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
-    def _scored_batches(self, corpus: Corpus, beam_size: int) -> "_Loader":
+    def _scored_batches(self, sets: list[HeldOut], width: int) -> "_Loader":
         rank, ranks = self._place()
         device_type = self.trainer.strategy.root_device.type if self.trainer else "cpu"
-        batches = referenced_batches(self.tokenizers, corpus, beam_size, device_type)
-        return _Batches(batches[rank::ranks] or [()])  # a rank without a batch must still take part
+        main, *others = (referenced_batches(self.tokenizers, one, width, device_type)[rank::ranks] for one in sets)
+        if main:  # batches go from short to long, and the longer sentences have the more telling attention maps
+            main[len(main) * 3 // 4] = main[len(main) * 3 // 4]._replace(shown=True)
+        return _Batches([*main, *chain(*others)] or [()])  # a rank without a batch must still take part
+
+
+def _extras(parts: list[Part]) -> dict[str, Corpus]:
+    return {f"extra.{part.name}": part.corpus for part in parts[1:] if not part.derived}
 
 
 class _Batches:

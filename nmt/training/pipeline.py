@@ -2,7 +2,7 @@
 
 import logging
 import platform
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,30 +10,35 @@ from typing import Any
 from lightning import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from nmt.config.automatic import with_choices
 from nmt.config.parsing import flatten
 from nmt.config.schema import Config
 from nmt.errors import InputError
 from nmt.evaluation.result import score_text
 from nmt.evaluation.review import write_review
-from nmt.evaluation.translating import evaluate
+from nmt.evaluation.search_choice import best_search
+from nmt.evaluation.translating import HeldOut, evaluate
 from nmt.inference.checkpoint import Checkpoint, load_checkpoint
 from nmt.inference.engine import Engine
-from nmt.inference.translator import build_engine
+from nmt.inference.torch_backend import build_engine
 from nmt.metrics.overlap import overlap_metrics
 from nmt.model.building import check_names
 from nmt.runs.folder import RunFolder
 from nmt.runs.formatting import short_path
 from nmt.speed.devices import describe_device
 from nmt.storage import write_json
-from nmt.text.languages import same_language
 from nmt.training.callbacks.best_checkpoint import BestCheckpoint
 from nmt.training.callbacks.epoch_report import EpochReport
 from nmt.training.callbacks.last_checkpoint import LastCheckpoint
 from nmt.training.callbacks.progress_bar import TerminalBar
+from nmt.training.callbacks.time_estimate import TimeEstimate
 from nmt.training.callbacks.validation_log import BEST_SO_FAR, as_code
+from nmt.training.checkpoint_io import update_settings
 from nmt.training.corpus_report import report_corpus
+from nmt.training.corpus_size import sized_to_corpus
 from nmt.training.data_summary import describe_data
 from nmt.training.datamodule import TranslationDataModule
+from nmt.training.fine_tuning import extended, with_architecture_of, with_languages_of
 from nmt.training.module import TranslationModule
 from nmt.training.trainer import build_trainer
 
@@ -59,21 +64,23 @@ class Run:
         if self._last:
             if 0 < (config.trainer.get("max_epochs") or 0) < self._last.epoch:
                 raise InputError(f"trainer.max_epochs must be at least {self._last.epoch}, which this run has reached")
-            config = _with_architecture_of(self._last, config)  # a fine-tuning job's settings do not name it
-            self.module = TranslationModule(config, self._last.header.tokenizers)
-            self.data = TranslationDataModule(config, self.module.tokenizers, self._last.header.split)
+            header = self._last.header  # a sweep's job names neither a parent's architecture nor its languages
+            config = with_architecture_of(self._last, config).with_languages(*header.tokenizers.directions[0].codes)
+            self.data = sized_to_corpus(TranslationDataModule(config, header.tokenizers, header.split))
+            self.module = TranslationModule(self.data.config, self.data.tokenizers)
         elif resuming and folder.metrics_file.exists():
             raise InputError(f"{folder.last} is gone, so the run cannot resume; init_from= starts from its weights")
         elif config.init_from:
             log.info(f"Starting from {config.init_from}, with its architecture and tokenizers")
             parent = load_checkpoint(config.init_from)
-            config = _with_architecture_of(parent, config)
-            self.module = TranslationModule.load_from_checkpoint(parent, config)
-            self.data = _fine_tuning_data(config, parent)
+            self.data = with_languages_of(parent, TranslationDataModule(with_architecture_of(parent, config)))
+            parent = extended(parent, sized_to_corpus(self.data))
+            self.data.tokenizers = parent.header.tokenizers
+            self.module = TranslationModule.load_from_checkpoint(parent, self.data.config)
         else:
-            self.data = TranslationDataModule(config)
-            self.module = TranslationModule(config, self.data.tokenizers)
-        self.config = config.with_languages(*self.data.splits.languages)
+            self.data = sized_to_corpus(TranslationDataModule(config))
+            self.module = TranslationModule(self.data.config, self.data.tokenizers)
+        self.config = self.data.config.with_languages(*self.data.splits.languages)
         self._figures: dict[str, Any] = describe_data(self.data)
 
     def train(self, swept: dict[str, str]) -> None:
@@ -83,7 +90,7 @@ class Run:
         logger = TensorBoardLogger(folder.path, name="", version="", default_hp_metric=False, purge_step=first_step)
         bar = [] if config.trainer.get("enable_progress_bar") is False else [TerminalBar()]
         savers = BestCheckpoint(folder, self.module, len(self.data.splits.val)), LastCheckpoint(folder, self.module)
-        trainer = build_trainer(config, [*bar, EpochReport(folder), *savers], logger)
+        trainer = build_trainer(config, [*bar, TimeEstimate(), EpochReport(folder), *savers], logger)
         if trainer.is_global_zero:
             self._begin(trainer)
             for one in [] if self._last else trainer.loggers:
@@ -130,8 +137,10 @@ class Run:
             if best.header.scores:
                 _say_best(best, self.config.select_by)
             engine = build_engine([best], str(trainer.strategy.root_device), trainer.precision)
-            if self.config.test:
-                metrics |= self._test(engine)
+            if self.config.auto and not self.config.trainer.get("fast_dev_run"):
+                self._choose_search(engine)
+            for held_out in self.data.test_sets if self.config.test else ():
+                metrics |= self._test(engine, held_out)
             if self.config.review_pairs:
                 self._review(engine)
         write_json(self.folder.metrics_file, metrics)
@@ -145,18 +154,26 @@ class Run:
             logger.log_metrics({tag: final[tag] for tag in final if tag not in texts}, trainer.global_step)
             logger.finalize("success")
 
-    def _test(self, engine: Engine) -> dict[str, float | str]:
-        corpus = self.data.splits.test
+    def _choose_search(self, engine: Engine) -> None:
+        choices = best_search(engine, self.data.splits.val, self.config)
+        self.config = with_choices(self.config, choices)
+        stored = {"search": asdict(self.config.search), "auto": self.config.auto}
+        for path in (self.folder.best, self.folder.last):
+            update_settings(path, stored)
+        self.folder.write_config(self.folder.config() | stored)
+
+    def _test(self, engine: Engine, held_out: HeldOut) -> dict[str, float | str]:
+        name, corpus, _ = held_out
         if self.config.trainer.get("fast_dev_run"):
             corpus = corpus.select(range(min(len(corpus), self.config.data.batch_size)))
         if not corpus:
             log.info("There is no test split to score")
             return {}
-        evaluation = evaluate(engine, corpus, self.config)
-        evaluation.write(self.folder.path / "test")
-        title = f"Test, {len(corpus):,} sentences, beam {self.config.search.beam_size}:"
-        log.info("\n".join(["", title, *evaluation.summary(), "", *evaluation.samples()]))
-        return evaluation.tagged("test")
+        evaluation = evaluate(engine, held_out._replace(corpus=corpus), self.config.search, self.config.bleu)
+        evaluation.write(self.folder.path / "test" / name)
+        title = f"{f'Test {name}'.strip()}, {len(corpus):,} sentences, {self.config.search.description}:"
+        log.info("\n".join(["", title, *evaluation.summary(), "", *([] if name else evaluation.samples())]))
+        return evaluation.tagged(f"test/{name}" if name else "test")
 
     def _review(self, engine: Engine) -> None:
         kept, path = self.data.pairs.kept, self.folder.path / "review.csv"
@@ -172,31 +189,6 @@ def _say_best(best: Checkpoint, select_by: str) -> None:
     log.info(f"Best: epoch {best.epoch}, validation {score_text(scores, select_by)}")
     if select_by == "val/bleu" and scores["val/bleu"] < 2:
         log.info("A BLEU this low is mostly chance; select_by=val/chrf chooses the checkpoint more reliably")
-
-
-def _fine_tuning_data(config: Config, parent: Checkpoint) -> TranslationDataModule:
-    """The parent's languages carry over, unless the user or the corpus names others, or the text is not in them."""
-    data, old = TranslationDataModule(config, parent.header.tokenizers), parent.header.config.data
-    pairs = list(zip(data.splits.languages, (old.source_lang, old.target_lang), strict=True))
-    if any(b and not a for a, b in pairs) and all(same_language(a, b) for a, b in pairs if a and b):
-        inherited = TranslationDataModule(config.with_languages(old.source_lang, old.target_lang), data.tokenizers)
-        try:
-            return inherited if inherited.splits else data
-        except InputError:
-            log.warning(
-                "The text does not seem to be in the checkpoint's languages: set data.source_lang and data.target_lang"
-            )
-    return data
-
-
-def _with_architecture_of(checkpoint: Checkpoint, config: Config) -> Config:
-    """Fine-tuning keeps what the weights depend on. Dropout and all else are the new run's."""
-    old = checkpoint.header.config
-    dropouts = {name: value for name, value in asdict(config.model).items() if name.endswith("dropout")}
-    subword_dropout = config.tokenizer.dropout if old.tokenizer.name == "subword" else 0.0
-    return replace(
-        config, model=replace(old.model, **dropouts), tokenizer=replace(old.tokenizer, dropout=subword_dropout)
-    )
 
 
 def _hyperparameters(config: Config, swept: dict[str, str]) -> dict[str, Any]:

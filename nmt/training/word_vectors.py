@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 @torch.no_grad()
 def load_word_vectors(model: Model, config: ModelConfig, tokenizers: Tokenizers) -> None:
-    for side, tokenizer in vars(tokenizers).items():
+    for side, tokenizer in (("source", tokenizers.source), ("target", tokenizers.target)):
         if not (path := getattr(config, f"{side}_vectors")):
             continue
         if not isinstance(embedding := getattr(model, f"{side}_embedding", None), Embedding):

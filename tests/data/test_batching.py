@@ -4,8 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt.data.batching import TrainingBatches, TrainingPairs, decoding_batches
+from nmt.data.batching import TrainingBatches, TrainingPairs
 from nmt.data.sequences import Sequences
+from nmt.inference.text_batches import decoding_batches
 from tests.support import config_of
 
 LENGTHS = st.lists(st.tuples(st.integers(1, 30), st.integers(1, 30)), min_size=1, max_size=70)

@@ -13,8 +13,8 @@ from nmt.config.schema import LossConfig
 from nmt.model.attention import ATTENTIONS, Additive
 from nmt.model.registry import ARCHITECTURES
 from nmt.plugins import register_architecture
-from nmt.search.decoding import Decoding
 from nmt.search.forced import force
+from nmt.search.torch_decoding import TorchDecoding
 from nmt.training.objective import Objective
 from tests.support import TINY, batch_of, blocks, call, finish, gradients, read_json, start, tiny_model, train
 
@@ -66,7 +66,7 @@ def test_the_manuals_attention_function_from_an_installed_package(corpus):
     exec(ATTENTION, {"__name__": "notebook"})
     train("run", corpus, "model.attention=cosine", "trainer.max_epochs=1")
     translator = Translator.load("run", beam_size=2)
-    assert translator._engine.models[0].decoder.attention.temperature.item() != 5
+    assert translator._engine.backend.models[0].decoder.attention.temperature.item() != 5
     result = finish(start("translate", "run", "ba ca", "--beam", 2, env={"PYTHONPATH": os.path.abspath("site")}))
     assert result.out.split("\n") == [*translator.translate(["ba ca"]), ""] and result.out.strip()
 
@@ -118,7 +118,8 @@ def test_search_and_training_go_through_the_output_layers_own_forward(how):
     logits = model(batch.source, batch.source_lengths, batch.target)
     losses = F.cross_entropy(logits.mT, batch.target, ignore_index=0, reduction="none").sum(dim=1)
     with torch.no_grad():
-        torch.testing.assert_close(force(Decoding.start([model], batch.source), batch.target)[0], -losses.float())
+        forced, _ = force(TorchDecoding.start([model], batch.source, [0]), batch.target.numpy(), batch.source.size(1))
+    torch.testing.assert_close(torch.from_numpy(forced), -losses.float())
     loss = Objective(model, LossConfig(0, 0), fast=True)(batch.source, batch.target, [True] * 9, batch.scored)
     torch.testing.assert_close(gradients(model, loss), gradients(model, losses.sum()))
 

@@ -1,21 +1,25 @@
 import itertools
+from collections import Counter
 
+import numpy as np
 import pytest
 import torch
+from sacrebleu.metrics.helpers import extract_all_char_ngrams
 
 from nmt.config.schema import SearchConfig
 from nmt.search.beam import beam_search
-from nmt.search.decoding import Decoding
 from nmt.search.forced import force
 from nmt.search.graph_greedy import CapturedGreedy
-from nmt.search.greedy import greedy_search
-from nmt.search.rules import Rules, length_limits
+from nmt.search.mbr import most_typical
+from nmt.search.rules import Rules
+from nmt.search.sampling import FLOOR, sample
+from nmt.search.torch_decoding import TorchDecoding
 from nmt.text.symbols import BOS, EOS, PAD
 from tests.support import padded, random_sentences, tiny_model
 
-RULES = Rules((PAD, BOS), (), torch.device("cpu"))
 SOURCES = random_sentences([1, 7, 3, 5, 2], vocabulary=6)
-LIMITS = torch.tensor([5, 9, 2, 7, 8])
+LIMITS = np.array([5, 9, 2, 7, 8])
+RULES = Rules(LIMITS)
 
 
 @pytest.fixture(
@@ -30,7 +34,7 @@ def models(request):
 
 
 def begin(models, sources=SOURCES):
-    return Decoding.start(models, padded(sources)[0])
+    return TorchDecoding.start(models, padded(sources)[0], (PAD, BOS))
 
 
 def log_probability(models, source, ids, ended=True):
@@ -42,16 +46,28 @@ def log_probability(models, source, ids, ended=True):
 
 def assert_same(found, expected):
     assert [one.ids for one in found] == [one.ids for one in expected]
-    assert [one.log_probability for one in found] == pytest.approx([one.log_probability for one in expected], abs=1e-4)
+    assert [one.log_probability for one in found] == pytest.approx(
+        [one.log_probability for one in expected], 1e-6, 1e-4
+    )
 
 
-def test_beam_one_and_the_fixed_shape_search_equal_greedy(models):
-    greedy = greedy_search(begin(models), RULES, LIMITS)
-    assert_same([best for (best,) in beam_search(begin(models), RULES, LIMITS, 1, 1.0)], greedy)
+def best_of(lists):
+    return [best for (best,) in lists]
+
+
+def test_beam_one_and_the_fixed_shape_search_take_the_likeliest_token_at_each_step(models):
+    greedy = best_of(beam_search(begin(models), RULES, 1, 1.0))
+    for source, limit, found in zip(SOURCES, LIMITS, greedy, strict=True):
+        ids = []
+        while len(ids) < limit and EOS not in ids:
+            ids.append(
+                max([EOS] * bool(ids) + [3, 4, 5], key=lambda x: log_probability(models, source, [*ids, x], False))
+            )
+        assert found.ids == [x for x in ids if x != EOS]
     captured = CapturedGreedy(max_graphs=1)
-    assert_same(captured(begin(models), RULES, LIMITS), greedy)
-    assert_same(captured(begin(models, SOURCES[::-1]), RULES, LIMITS.flip(0)), greedy[::-1])
-    assert_same(captured(begin(models, SOURCES[:1]), RULES, LIMITS[:1]), greedy[:1])
+    assert_same(best_of(captured(begin(models), RULES)), greedy)
+    assert_same(best_of(captured(begin(models, SOURCES[::-1]), Rules(LIMITS[::-1].copy()))), greedy[::-1])
+    assert_same(best_of(captured(begin(models, SOURCES[:1]), Rules(LIMITS[:1]))), greedy[:1])
 
 
 @pytest.mark.parametrize("penalty", [0, 0.6, 1])
@@ -59,21 +75,23 @@ def test_a_wide_beam_equals_exhaustive_search(models, penalty):
     every = [list(ids) for length in (1, 2, 3) for ids in itertools.product((3, 4, 5), repeat=length)]
     every.sort(key=lambda ids: -log_probability(models, SOURCES[1], ids) / (len(ids) + 1) ** penalty)
     for n_best in (1, 5, 100):
-        (found,) = beam_search(begin(models, SOURCES[1:2]), RULES, torch.tensor([3]), 100, penalty, n_best)
+        (found,) = beam_search(begin(models, SOURCES[1:2]), Rules(np.array([3])), 100, penalty, n_best)
         assert [one.ids for one in found] == every[:n_best]
 
 
 def test_a_hypothesis_scores_what_it_scores_when_forced(models):
-    for source, found in zip(SOURCES, beam_search(begin(models), RULES, LIMITS, 4, 1.0, 4), strict=True):
+    for source, found in zip(SOURCES, beam_search(begin(models), RULES, 4, 1.0, 4), strict=True):
         expected = pytest.approx([log_probability(models, source, one.ids) for one in found], abs=1e-4)
         assert [one.log_probability for one in found] == expected
-        forced, _ = force(begin(models, [source] * len(found)), padded([one.ids for one in found])[0])
+        forced, _ = force(
+            begin(models, [source] * len(found)), padded([one.ids for one in found])[0].numpy(), len(source) + 1
+        )
         assert forced.tolist() == expected
 
 
 def test_batched_equals_single_and_the_best_does_not_depend_on_n_best(models):
-    for row, found in enumerate(beam_search(begin(models), RULES, LIMITS, 3, 1.0, 3)):
-        alone = begin(models, [SOURCES[row]]), RULES, LIMITS[row : row + 1]
+    for row, found in enumerate(beam_search(begin(models), RULES, 3, 1.0, 3)):
+        alone = begin(models, [SOURCES[row]]), Rules(LIMITS[row : row + 1])
         assert_same(beam_search(*alone, 3, 1.0, 3)[0], found)
         assert_same(beam_search(*alone, 3, 1.0, 1)[0], found[:1])
 
@@ -91,22 +109,77 @@ def best_within_margin(models, source, limit, margin):
 
 @pytest.mark.parametrize("margin", [0.1, 1.5])
 def test_a_margin_drops_the_prefixes_that_fall_behind_and_spares_n_best_lists(models, margin):
-    limits = torch.full_like(LIMITS, 4)
-    for source, (found,) in zip(SOURCES, beam_search(begin(models), RULES, limits, 200, 1.0, 1, margin), strict=True):
+    limits = Rules(np.full(5, 4))
+    for source, (found,) in zip(SOURCES, beam_search(begin(models), limits, 200, 1.0, 1, margin), strict=True):
         assert found.ids == best_within_margin(models, source, 4, margin)
-    assert beam_search(begin(models), RULES, LIMITS, 3, 1.0, 3, margin) == beam_search(
-        begin(models), RULES, LIMITS, 3, 1.0, 3
-    )
+    assert beam_search(begin(models), RULES, 3, 1.0, 3, margin) == beam_search(begin(models), RULES, 3, 1.0, 3)
 
 
 @torch.no_grad()
 def test_a_model_that_wants_to_write_nothing_visible_must_write_something():
     model = tiny_model(vocabulary=6).eval()
     model.decoder.output.bias[[PAD, BOS, EOS, 4]] = torch.tensor([90.0, 90, 60, 30]).double()
-    assert {tuple(one.ids) for one in greedy_search(begin([model]), RULES, LIMITS)} == {(4,)}
-    blank_is_4 = Rules((PAD, BOS), (4,), torch.device("cpu"))
-    assert all(best.ids[-1] != 4 for (best,) in beam_search(begin([model]), blank_is_4, LIMITS + 9, 9, 0))
+    assert {tuple(one.ids) for (one,) in beam_search(begin([model]), RULES, 1, 1.0)} == {(4,)}
+    blank_is_4 = Rules(LIMITS + 9, invisible=(4,))
+    assert all(best.ids[-1] != 4 for (best,) in beam_search(begin([model]), blank_is_4, 9, 0))
+    assert_same(
+        best_of(CapturedGreedy(1)(begin([model]), blank_is_4)), best_of(beam_search(begin([model]), blank_is_4, 1, 1))
+    )
 
 
-def test_the_length_limit_follows_the_source():
-    assert length_limits(torch.tensor([2, 11, 99]), SearchConfig(1, 3, 1, 50, 1.5, True)).tolist() == [11, 25, 50]
+def test_the_length_limit_and_the_repeats_follow_the_source():
+    sources = [[3], [3, 4, 5, 3, 4, 5, 3, 4, 6, 7], list(range(98))]
+    rules = Rules.of(sources, SearchConfig(1, 3, 1, 50, 1.5, True, no_repeat_ngram=3), ())
+    assert rules.limits.tolist() == [11, 25, 50] and rules.repeats.tolist() == [1, 3, 1]
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_without_loops_a_wide_beam_finds_the_best_of_the_translations_that_have_none(models, repeats):
+    every = [list(ids) for length in range(1, 5) for ids in itertools.product((3, 4, 5), repeat=length)]
+    allowed = [ids for ids in every if max(Counter(itertools.pairwise(ids)).values(), default=0) <= repeats]
+    (found,) = beam_search(begin(models, SOURCES[1:2]), Rules(np.array([4]), (), 2, np.array([repeats])), 200, 1, 200)
+    assert len(allowed) < len(every) and sorted(one.ids for one in found) == sorted(allowed)
+
+
+def test_samples_follow_the_models_distribution_without_its_tail(models):
+    (drawn,) = sample(begin(models, SOURCES[1:2]), Rules(np.array([2])), 4000, [[0]])
+    counts = Counter(tuple(one.ids) for one in drawn)
+
+    def chances(ids, tokens):
+        before = log_probability(models, SOURCES[1], ids, False) if ids else 0
+        found = {x: np.exp(log_probability(models, SOURCES[1], [*ids, x], False) - before) for x in tokens}
+        kept = {x: p for x, p in found.items() if p >= min(FLOOR, max(found.values()))}
+        return {x: p / sum(kept.values()) for x, p in kept.items()}
+
+    expected = {
+        (a, *[b] * (b != EOS)): p * q
+        for a, p in chances([], (3, 4, 5)).items()
+        for b, q in chances([a], (EOS, 3, 4, 5)).items()
+    }
+    assert counts.keys() <= expected.keys()
+    assert {ids: counts[ids] / 4000 for ids in expected} == pytest.approx(expected, abs=0.03)
+    assert drawn[0].log_probability == pytest.approx(log_probability(models, SOURCES[1], drawn[0].ids), abs=1e-4)
+
+
+def test_a_sentences_samples_depend_on_its_seed_and_not_on_its_neighbours(models):
+    together = sample(begin(models), RULES, 20, [[7, row] for row in range(5)])
+    for row, found in enumerate(together):
+        assert_same(sample(begin(models, [SOURCES[row]]), Rules(LIMITS[row : row + 1]), 20, [[7, row]])[0], found)
+
+
+@pytest.mark.parametrize("beta", [0.5, 1, 2])
+def test_mbr_ranks_by_chrf_against_the_mean_ngram_counts(beta):
+    texts = ["the cat sat down", "a dog barked", "the cat sat", "the cat sat on the mat today", "the cat sat down"]
+    orders = [extract_all_char_ngrams(text, 6) for text in texts]
+
+    def utility(own):
+        means = [
+            {gram: n / len(texts) for gram, n in sum(side, Counter()).items()} for side in zip(*orders, strict=True)
+        ]
+        shared = [sum(min(n, mean[gram]) for gram, n in grams.items()) for grams, mean in zip(own, means, strict=True)]
+        precision = np.mean([x / grams.total() for x, grams in zip(shared, own, strict=True)])
+        recall = np.mean([x / sum(mean.values()) for x, mean in zip(shared, means, strict=True)])
+        return 100 * (1 + beta**2) * precision * recall / (beta**2 * precision + recall)
+
+    expected = sorted(enumerate(map(utility, orders[:4])), key=lambda one: -one[1])
+    assert most_typical(texts, beta) == [(place, pytest.approx(value, abs=1e-3)) for place, value in expected]

@@ -1,14 +1,15 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from nmt import Translator
 from nmt.config.schema import LossConfig
-from nmt.search.decoding import Decoding
+from nmt.search.beam import beam_search
 from nmt.search.graph_greedy import CapturedGreedy
-from nmt.search.greedy import greedy_search
 from nmt.search.rules import Rules
+from nmt.search.torch_decoding import TorchDecoding
 from nmt.training.graph_objective import CapturedObjective
 from nmt.training.objective import Objective
 from tests.support import TINY, batch_of, call, finish, gradients, read_json, start, tiny_model, train, weights_of
@@ -42,11 +43,11 @@ def test_dropout_differs_between_replays():
 
 @torch.no_grad()
 def test_captured_decoding_equals_eager():
-    model, rules, search = tiny_model().to(CUDA).eval(), Rules((0, 1), (), CUDA), CapturedGreedy(8)
+    model, rules, search = tiny_model().to(CUDA).eval(), Rules(np.array([9, 3, 6])), CapturedGreedy(8)
     for seed in range(3):
         batch = batch_of(seed=seed).to(CUDA)
-        arguments = Decoding.start([model], batch.source), rules, torch.tensor([9, 3, 6]).to(CUDA)
-        assert [one.ids for one in search(*arguments)] == [one.ids for one in greedy_search(*arguments)]
+        arguments = TorchDecoding.start([model], batch.source, (0, 1)), rules
+        assert [one.ids for (one,) in search(*arguments)] == [one.ids for (one,) in beam_search(*arguments, 1, 1.0)]
 
 
 @pytest.mark.parametrize("precision", ["32-true", "auto"])

@@ -60,6 +60,7 @@ def test_fine_tuning_keeps_the_languages_and_says_what_it_cannot_write(corpus):
     train("parent", "null", "data.train=[a.hch,a.tar]", "data.val=[a.hch,a.tar]", "trainer.max_steps=1")
     Path("b.src").write_text("ba ca\n" * 9), Path("b.tgt").write_text("bo zork\n" * 9)
     files = "data.train=[b.src,b.tgt]", "data.val=[b.src,b.tgt]"
-    assert "lacks 50.0% of their tokens" in train("run", "null", *files, "init_from=parent", "trainer.max_steps=1").out
+    frozen = "init_from=parent", "trainer.max_steps=1", "tokenizer.extend=false"
+    assert "lacks 50.0% of their tokens" in train("run", "null", *files, *frozen).out
     data = torch.load("run/checkpoints/best.ckpt")["nmt"]["config"]["data"]
     assert (data["source_lang"], data["target_lang"]) == ("hch", "tar")

@@ -21,7 +21,7 @@ def read_workbook(file: File, sheet_name: str | None) -> Table:
         _check_unpacked_size(file)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(file.data))
         shown = [one.name for one in book.sheets_metadata if one.visible == calamine.SheetVisibleEnum.Visible]
-        names = [sheet_name] if sheet_name in book.sheet_names else shown
+        names = [sheet_name] if sheet_name and sheet_name in book.sheet_names else shown
         filled = {name: rows for name in names if (rows := _rows(file, book.get_sheet_by_name(name)))}
     except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"Cannot read {file.path} as a workbook: {error}") from error

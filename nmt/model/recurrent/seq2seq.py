@@ -9,6 +9,7 @@ from nmt.model.protocol import Model, Step
 from nmt.model.recurrent.cells import State
 from nmt.model.recurrent.decoders import DECODERS
 from nmt.model.recurrent.encoder import Encoder
+from nmt.model.recurrent.lexical import LexicalShortcut
 from nmt.model.registry import register_architecture
 from nmt.text.symbols import PAD
 
@@ -20,20 +21,24 @@ class Seq2Seq(Model):
         super().__init__()
         self.encoder = Encoder(source_size, config)
         self.decoder = DECODERS[config.architecture](target_size, config)
+        self.lexical = LexicalShortcut(config.embedding_size) if config.lexical else None
         if config.tie_embeddings != "none":
             self.decoder.output.weight = self.decoder.embedding.table.weight
         if config.tie_embeddings == "all":
             self.encoder.embedding.table.weight = self.decoder.embedding.table.weight
 
-    def start(self, source: Tensor) -> tuple[Memory, State]:
+    def start(self, source: Tensor) -> tuple[Memory, Tensor | None, State]:
         padding = source == PAD
         values, last = self.encoder(source, lengths=(~padding).sum(dim=1))
-        return Memory(values, self.decoder.attention.keys(values), padding), self.decoder.first_state(last)
+        embedded = self.encoder.embedding(source) if self.lexical else None
+        return Memory(values, self.decoder.attention.keys(values), padding), embedded, self.decoder.first_state(last)
 
-    def step(self, tokens: Tensor, state: tuple[Memory, State]) -> Step:
-        memory, carried = state
+    def step(self, tokens: Tensor, state: tuple[Memory, Tensor | None, State]) -> Step:
+        memory, embedded, carried = state
         features, attention, carried = self.decoder.step(tokens, carried, memory)
-        return Step(features, attention, (memory, carried))
+        if self.lexical and attention is not None and embedded is not None:
+            features = self.lexical(features, (attention.unsqueeze(1) @ embedded).squeeze(1))
+        return Step(features, attention, (memory, embedded, carried))
 
     @property
     def output(self) -> nn.Module:  # type: ignore[override]

@@ -28,7 +28,7 @@ class LossLog(Callback):
         epoch_ends = batch_idx + 1 == trainer.num_training_batches
         if epoch_ends or (batch_idx + 1) % trainer.accumulate_grad_batches == 0:
             losses, shares = zip(*self._batches, strict=True)
-            self._steps.append(sum(losses) / sum(shares))
+            self._steps.append(torch.stack(losses).sum() / sum(shares))
             self._batches.clear()
             if epoch_ends or trainer.global_step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
                 self._log(trainer, module)

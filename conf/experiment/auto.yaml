@@ -1,0 +1,14 @@
+# @package _global_
+# For a corpus of your own. What says auto is chosen from the corpus, or after training on the validation split.
+defaults: [fast, _self_]
+
+select_by: auto
+tokenizer: {vocab_size: auto, dropout: auto}
+model: {dropout: auto, lexical: true}
+data: {batch_tokens: auto, joined: auto}
+loss: {rdrop: auto}
+optimizer: {weight_decay: 0.2, average: 0.99}
+schedule: {decay: 0.75}
+search: {no_repeat_ngram: 4, mbr_samples: auto, mbr_beta: auto, length_penalty: auto}
+bleu: {lowercase: false}
+trainer: {max_steps: auto, max_epochs: -1}

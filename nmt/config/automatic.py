@@ -1,0 +1,58 @@
+"""Settings that may be `auto`, and the rule that chooses them from the size of the corpus."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from nmt.config.parsing import assign, flatten, parse
+from nmt.config.schema import Config
+
+# Chosen on the validation split, after training. Until then they have these values.
+SEARCH_STAND_INS = {"search.mbr_samples": 0, "search.mbr_beta": 1.0, "search.length_penalty": 1.0}
+_DROPOUTS = ("model.dropout", "model.embedding_dropout", "model.hidden_dropout", "model.output_dropout")
+_CHARACTERS_PER_TOKEN = 3.5
+
+
+@dataclass(frozen=True)
+class CorpusSize:
+    pairs: int  # of the main corpus
+    characters: int  # of all the targets in one epoch
+    alphabet: int  # distinct characters
+    short_sentences: bool  # whether training sentences are much shorter than validation sentences
+
+
+def rule(size: CorpusSize) -> dict[str, Any]:
+    """docs/low-resource.md prints it."""
+    small, large = size.pairs < 5_000, size.pairs > 30_000
+    batch_tokens = 3000 if large else 1000 if small else 2000
+    epochs = 60 * size.characters / _CHARACTERS_PER_TOKEN
+    tokens = min(epochs, 9e6 if large else 7e6)
+    scores = dict.fromkeys(("select_by", "early_stopping.monitor"), "val/bleu" if large else "val/chrf")
+    return scores | dict.fromkeys(_DROPOUTS, 0.15 if large else 0.3) | {
+        "tokenizer.vocab_size": (4000 if large else 1000 if small else 2000) + size.alphabet // 1000 * 1000,
+        "tokenizer.dropout": 0.0 if large else 0.05,
+        "data.batch_tokens": batch_tokens,
+        "data.joined": 0.5 * size.short_sentences,
+        "loss.rdrop": 1.0 if large else 0.0,
+        "trainer.max_steps": max(round(tokens / batch_tokens / 50), 4) * 50,
+    }  # fmt: skip
+
+
+def with_stand_ins(values: dict[str, Any]) -> dict[str, Any]:
+    """Lists under `auto` the keys that say so, and gives them values that can be checked before the corpus is read."""
+    stand_ins, settings = rule(CorpusSize(10_000, 10**6, 100, False)) | SEARCH_STAND_INS, flatten(values)
+    if "tokenizer" in values and (keys := [key for key in stand_ins if settings.get(key) == "auto"]):
+        if settings.get("tokenizer.name") != "subword":
+            stand_ins["tokenizer.dropout"] = 0.0
+        for key in keys:
+            assign(values, key, stand_ins[key])
+        values["auto"] = keys
+    return values
+
+
+def with_choices(config: Config, choices: dict[str, Any]) -> Config:
+    """Takes those of the `choices` that were left to `auto`."""
+    values = asdict(config)
+    for key in choices.keys() & config.auto:
+        if key != "tokenizer.dropout" or config.tokenizer.name == "subword":
+            assign(values, key, choices[key])
+    return parse(Config, values | {"auto": [key for key in config.auto if key not in choices]})

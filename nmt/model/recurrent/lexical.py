@@ -1,0 +1,19 @@
+import torch
+from torch import Tensor, nn
+
+
+class LexicalShortcut(nn.Module):
+    """Lets the attended source words vote for the output directly, past the LSTMs (after Nguyen and Chiang, 2018).
+
+    With w = Σ αᵢ E·xᵢ, the features f become f + W·tanh(w) + sigmoid(g·f)·w. The second term learns a dictionary. The
+    third copies: where the output layer is E too, it raises the logits of the attended tokens themselves.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.W = nn.Linear(width, width, bias=False)
+        self.g = nn.Linear(width, 1)
+        nn.init.constant_(self.g.bias, -2.0)  # copying starts out rare
+
+    def forward(self, features: Tensor, words: Tensor) -> Tensor:
+        return features + self.W(torch.tanh(words)) + self.g(features).sigmoid() * words

@@ -1,0 +1,43 @@
+"""Drawing translations from the model's distribution, without its unlikely tail (Hewitt et al., 2022)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nmt.search.decoding import Decoding, Hypothesis
+from nmt.search.rules import Rules
+from nmt.text.symbols import BOS, EOS
+
+FLOOR = 0.02  # a less likely token is never drawn, unless it is the likeliest of all
+WIDTH = 16  # nor one that has this many likelier ones
+_IDLE_SHARE = 0.1  # finished rows leave together, since dropping rows copies the state of all the others
+
+
+def sample(decoding: Decoding, rules: Rules, count: int, seeds: Sequence[Sequence[int]]) -> list[list[Hypothesis]]:
+    """`count` samples for each sentence. Each sentence has its own seed, so its neighbours do not change them."""
+    steps = int(rules.limits.max()) + 1
+    chances = np.concatenate([np.random.default_rng(seed).random((steps, count)) for seed in seeds], axis=1)
+    rows = np.arange(len(seeds) * count)  # the samples that the decoding still carries
+    written, totals = np.full((len(rows), steps + 1), EOS), np.zeros(len(rows), np.float32)
+    written[:, 0] = BOS
+    decoding, live = decoding.select(rows // count), np.ones(len(rows), bool)
+    for step in range(steps):
+        (tokens, log_probs), decoding = rules.candidates(decoding, written[rows, : step + 1], rows // count, WIDTH)
+        drawn = np.flatnonzero(live), _draw(log_probs[live], chances[step, rows[live]])
+        written[rows[live], step + 1] = tokens[drawn]
+        totals[rows[live]] += log_probs[drawn]
+        live = written[rows, step + 1] != EOS
+        if not live.any():
+            break
+        if live.mean() < 1 - _IDLE_SHARE:
+            decoding, rows, live = decoding.select(np.flatnonzero(live)), rows[live], live[live]
+    found = [Hypothesis(ids[1 : ids.index(EOS)], p) for ids, p in zip(written.tolist(), totals.tolist(), strict=True)]
+    return [found[first : first + count] for first in range(0, len(found), count)]
+
+
+def _draw(log_probs: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """[R]: a column for each row, by where its chance falls in the cumulative distribution."""
+    best = log_probs.max(axis=1, keepdims=True)
+    kept = log_probs >= np.minimum(best, np.log(FLOOR))
+    cumulative = np.cumsum(np.exp(log_probs - best, dtype=np.float64) * kept, axis=1)
+    return (cumulative <= chances[:, None] * cumulative[:, -1:]).sum(axis=1)

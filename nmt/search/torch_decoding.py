@@ -1,0 +1,72 @@
+"""A `Decoding` of torch models. Only each step's few candidates leave the device."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nmt.model.protocol import Model
+from nmt.search.decoding import Candidates
+from nmt.speed.products import FasterProducts
+from nmt.text.symbols import EOS
+
+
+@dataclass(frozen=True)
+class TorchDecoding:
+    """Several models are an ensemble, which averages their probabilities."""
+
+    models: Sequence[Model]
+    states: Sequence[Any]
+    source: Tensor  # [R, S]
+    unwritable: Tensor  # ids
+
+    @classmethod
+    def start(cls, models: Sequence[Model], source: Tensor, unwritable: Sequence[int] | Tensor) -> Self:
+        states = [model.start(source) for model in models]
+        return cls(models, states, source, torch.as_tensor(unwritable, device=source.device))
+
+    def advance(self, tokens: Tensor) -> tuple[Tensor, Tensor | None, Self]:
+        """Reads `tokens` [R]. Gives the next token's log-probabilities [R, V] and any attention [R, S]."""
+        log_probs, maps, states = [], [], []
+        for model, state in zip(self.models, self.states, strict=True):
+            features, weights, state = model.step(tokens, state)
+            with FasterProducts():
+                logits = model.output(features)
+            log_probs.append(logits.log_softmax(dim=-1, dtype=torch.promote_types(logits.dtype, torch.float32)))
+            maps += [] if weights is None else [weights]
+            states.append(state)
+        if len(log_probs) > 1:
+            log_probs = [torch.stack(log_probs).logsumexp(dim=0) - math.log(len(log_probs))]
+        attention = torch.stack(maps).mean(dim=0) if maps else None
+        return log_probs[0], attention, replace(self, states=states)
+
+    def predict(self, tokens: np.ndarray, width: int) -> tuple[Candidates, Self]:
+        log_probs, _, advanced = self.advance(self._on_device(tokens))
+        end = log_probs[:, EOS : EOS + 1].clone()
+        log_probs.index_fill_(1, self.unwritable, -torch.inf)[:, EOS] = -torch.inf
+        best, ids = log_probs.topk(min(width, log_probs.size(1)))
+        ids, best = torch.cat([torch.full_like(ids[:, :1], EOS), ids], dim=1), torch.cat([end, best], dim=1)
+        return Candidates(on_host(ids), on_host(best.float())), advanced
+
+    def follow(self, tokens: np.ndarray, following: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, Self]:
+        log_probs, attention, advanced = self.advance(self._on_device(tokens))
+        followed = log_probs.gather(1, self._on_device(following).unsqueeze(1)).squeeze(1)
+        return on_host(followed.float()), None if attention is None else on_host(attention.float()), advanced
+
+    def select(self, rows: np.ndarray) -> Self:
+        if np.array_equal(rows, np.arange(len(self.source))):
+            return self
+        index = self._on_device(rows)
+        states = [model.select(state, index) for model, state in zip(self.models, self.states, strict=True)]
+        return replace(self, states=states, source=self.source.index_select(0, index))
+
+    def _on_device(self, ids: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(ids)).to(self.source.device)
+
+
+def on_host(tensor: Tensor) -> np.ndarray:
+    return tensor.cpu().numpy()

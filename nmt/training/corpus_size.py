@@ -1,0 +1,35 @@
+"""Measuring a corpus, for the settings that were left to `auto`."""
+
+import logging
+from collections.abc import Sequence
+
+from nmt.config.automatic import SEARCH_STAND_INS, CorpusSize, rule, with_choices
+from nmt.training.datamodule import TranslationDataModule
+
+log = logging.getLogger(__name__)
+
+_MUCH_LONGER = 1.3
+
+
+def sized_to_corpus(data: TranslationDataModule) -> TranslationDataModule:
+    """Changes its config. Call it before anything has used its tokenizers."""
+    if not (keys := [key for key in data.config.auto if key not in SEARCH_STAND_INS]):
+        return data
+    train, val = data.splits.train, data.splits.val
+    size = CorpusSize(
+        pairs=len(train),
+        characters=round(sum(part.size * _mean_length(part.corpus.targets) for part in data.parts)),
+        alphabet=len(set().union(*train.sources, *train.targets)),
+        short_sentences=_mean_length(val.targets) > _MUCH_LONGER * _mean_length(train.targets),
+    )
+    choices = rule(size)
+    data.config = with_choices(data.config, choices)
+    if data.config.data.joined:
+        del data.parts  # they are read again, with the joined pairs
+    shown = (f"{key}={choices[key]}" for key in keys if not key.endswith(("_dropout", "monitor")))
+    log.info(f"Chosen for {size.pairs:,} pairs: {' '.join(shown)}")
+    return data
+
+
+def _mean_length(sentences: Sequence[str]) -> float:
+    return sum(map(len, sentences)) / len(sentences)
