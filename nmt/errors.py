@@ -1,6 +1,8 @@
 """The ways a command ends early without a traceback."""
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -13,3 +15,12 @@ class Stopped(BaseException):
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(signal_number).name}")
         self.exit_code = 128 + signal_number
+
+
+@contextmanager
+def extra(name: str, purpose: str) -> Iterator[None]:
+    """Around the import of a library that only one of the package's extras installs."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(f"{purpose} needs an extra: in nmt's folder, pip install -e '.[{name}]'") from error

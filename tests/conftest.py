@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import signal
 from contextlib import suppress
 
@@ -7,8 +8,9 @@ import pytest
 import torch
 from filelock import FileLock
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
-from tests.support import IN_FULL, STARTED, reversal_pairs, train, write_pairs
+from tests.support import IN_FULL, STARTED, call, reversal_pairs, train, write_pairs
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -80,3 +82,33 @@ def both_ways(shared_run):
     languages = "data.source_lang=hch", "data.target_lang=tar", "data.columns=[0,1]", "data.both_ways=true"
     recipe = "experiment=fast", "tokenizer.vocab_size=320", "model.lexical=true", "model.dropout=0"
     return shared_run("both", *languages, *recipe, "data.batch_tokens=300", "trainer.max_steps=120")
+
+
+@pytest.fixture(scope="session")
+def exported(both_ways):
+    folder = both_ways.with_name("exported")
+    with FileLock(f"{folder}.lock"):
+        assert folder.exists() or call("export", both_ways, folder, "--precision", "fp32", "--no-page").code == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not (path or os.environ.get("CI")):
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def page(browser):
+    """With no network. An error, or a request for anything but a file, fails the test."""
+    page, trouble = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on(
+        "request", lambda request: request.url.startswith(("file:", "blob:", "data:")) or trouble.append(request.url)
+    )
+    yield page
+    page.close()
+    assert not trouble

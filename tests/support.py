@@ -165,3 +165,12 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.03)
     return value
+
+
+def typed_into(page, text):
+    """What translate.html makes of it."""
+    for action in (lambda: None, lambda: page.fill("#input", text)):
+        action()
+        page.wait_for_selector("[data-state=ready], [data-state=failed]", state="attached", timeout=120_000)
+    assert page.text_content("#status") == ""
+    return page.text_content("#output")

@@ -7,7 +7,7 @@ defaults:
 hydra:
   mode: MULTIRUN
   launcher:
-    timeout_min: 240
+    timeout_min: 240    # shortly before this, a job saves and goes back into the queue
     nodes: 1
     tasks_per_node: 1   # the job starts its own ranks
     gpus_per_node: ${trainer.devices}

@@ -17,7 +17,7 @@ def one_line_errors() -> Iterator[None]:
         yield
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
+        sys.exit(141)  # 128 + SIGPIPE, which Windows lacks
     except (InputError, OSError) as error:
         sys.exit(f"Error: {printable(str(error))}")
     except Stopped as stopped:

@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from nmt.cli.exits import one_line_errors, stop_on_signals
-from nmt.cli.startup import importing_torch
 from nmt.errors import InputError, Stopped
 from nmt.runs.folder import RunFolder
 from nmt.runs.formatting import command, short_path
 from nmt.runs.job_spec import Job, is_first_rank
 from nmt.runs.logs import log_to_file, log_to_terminal
 from nmt.runs.resume import CODE_GROUPS
+from nmt.speed.importing import importing_torch
 from nmt.sweep.job_process import stop_when_orphaned
 
 log = logging.getLogger("nmt.cli.run_job")

@@ -3,13 +3,13 @@
 import argparse
 import json
 import logging
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nmt.cli.exits import one_line_errors
 from nmt.cli.lines import input_groups
-from nmt.cli.startup import importing_torch
 from nmt.errors import InputError
 from nmt.runs.formatting import printable
 from nmt.runs.logs import log_to_terminal
@@ -35,8 +35,9 @@ def _parser() -> argparse.ArgumentParser:
         description="Translate sentences: one line out for each line in. Settings default to the checkpoint's own.",
     )
     add = parser.add_argument
-    add("checkpoint", metavar="CKPT", help="a checkpoint or a run's folder")
+    add("checkpoint", metavar="CKPT", help="a checkpoint, a run's folder or an export")
     add("text", nargs="*", default=[], metavar="TEXT", help="sentences (default: standard input)")
+    add("--document", action="store_true", help="running text: split sentences; keep layout, URLs, numbers and emoji")
     add("--to", metavar="LANG", help="the language to write, for a model that has several")
     add("--beam", type=int, metavar="N", help="beam size; 1 is greedy")
     add("--mbr", type=int, metavar="N", help="keep the most typical of N samples, which suits a weak model; 0 is off")
@@ -47,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--n-best", type=int, metavar="N", help="write the N best translations, as JSON Lines")
     add("--json", action="store_true", help="write JSON Lines, with scores and alignments")
     add("--attention", type=Path, metavar="FILE.png", help="draw the attention; line 2 goes to FILE-2.png, and so on")
+    add("--pieces", action="store_true", help="draw each subword, and not whole words")
     add("--ensemble", action="append", default=[], metavar="CKPT", help="a further checkpoint; may be repeated")
     add("--beam-margin", type=float, metavar="X", help="drop hypotheses this far behind the leader; 1000 drops none")
     add("--length-penalty", type=float, metavar="X")
@@ -59,8 +61,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _translate(arguments: argparse.Namespace) -> None:
-    with importing_torch():  # after the arguments, so that --help needs none
-        from nmt.inference.translator import Translator
+    from nmt.inference.translator import Translator  # after the arguments, so that --help need not wait
 
     tune_memory()
     search = {
@@ -86,18 +87,36 @@ def _translate(arguments: argparse.Namespace) -> None:
     translator.translate_n_best([], n_best, to=arguments.to)  # refuses bad values before any input is read
     if any("\udc80" <= character <= "\udcff" for text in arguments.text for character in text):
         raise InputError("TEXT is not in this terminal's encoding; pass it on standard input with --encoding")
-    line = 1
+    if arguments.document and attention:
+        raise InputError("--document writes plain text, so it cannot go with --json, --n-best or --attention")
+    line, hinted = 1, False
     for sentences in [arguments.text] if arguments.text else input_groups(arguments.encoding):
+        if arguments.document:
+            _write(translator.translate_document("".join(f"{one}\n" for one in sentences), to=arguments.to))
+            continue
+        if not hinted and (hinted := _is_running_text(sentences, translator.directions[0][0])):
+            log.info("This looks like running text. --document splits it into sentences, and keeps URLs and the like")
         results = translator.translate_n_best(sentences, n_best, attention=attention, first_line=line, to=arguments.to)
         for sentence, translations in zip(sentences, results, strict=True):
-            text = _json(line, sentence, translations) if as_json else translations[0].text
-            print(printable(text) if sys.stdout.isatty() else text)
+            _write((_json(line, sentence, translations) if as_json else translations[0].text) + "\n")
             if arguments.attention and translations[0].text:
                 path = arguments.attention.with_stem(arguments.attention.stem + f"-{line}" * (line > 1))
-                translations[0].save_attention(path)
+                translations[0].save_attention(path, arguments.pieces)
                 log.info(f"Drew {path}")
             line += 1
-        sys.stdout.flush()
+
+
+def _write(text: str) -> None:
+    print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
+
+
+def _is_running_text(lines: list[str], language: str) -> bool:
+    suspects = [line for line in lines if re.search(r"[.!?।؟]\s+\S|[。！？].|://", line)]
+    if not suspects:
+        return False
+    from nmt.text.documents import split_sentences  # only now, to keep the start quick
+
+    return any("://" in line or len(split_sentences(line.strip(), language)) > 1 for line in suspects)
 
 
 def _json(line: int, sentence: str, translations: "list[Translation]") -> str:

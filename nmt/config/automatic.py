@@ -27,7 +27,7 @@ def rule(size: CorpusSize) -> dict[str, Any]:
     epochs = 60 * size.characters / _CHARACTERS_PER_TOKEN
     tokens = min(epochs, 9e6 if large else 7e6)
     scores = dict.fromkeys(("select_by", "early_stopping.monitor"), "val/bleu" if large else "val/chrf")
-    return scores | dict.fromkeys(_DROPOUTS, 0.15 if large else 0.3) | {
+    return scores | dict.fromkeys(_DROPOUTS, 0.15 if large else 0.3 if small else 0.25) | {
         "tokenizer.vocab_size": (4000 if large else 1000 if small else 2000) + size.alphabet // 1000 * 1000,
         "tokenizer.dropout": 0.0 if large else 0.05,
         "data.batch_tokens": batch_tokens,

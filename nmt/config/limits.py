@@ -5,3 +5,4 @@ MAX_LINE_CHARACTERS = 100_000
 MAX_COLUMNS = 1000
 MAX_SENTENCE_TOKENS = 512
 MAX_BEAM_SIZE = 1000
+MAX_DOCUMENT_SENTENCE_TOKENS = 128  # a longer sentence of a document is translated in parts

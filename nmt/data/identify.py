@@ -1,8 +1,10 @@
 """Telling from their text which columns are in the two languages."""
 
+from collections.abc import Sequence
 from functools import cache
 from itertools import permutations
 
+import numpy as np
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from nmt.text.languages import base_language, same_language, script_of
@@ -12,6 +14,7 @@ from nmt.text.scripts import is_written_in
 _ALIKE = ({"no", "nb", "nn", "da"}, {"hr", "bs", "sr"}, {"ms", "id"}, {"zh", "wuu", "yue"}, {"ar", "arz", "ary"})
 _ENOUGH_TEXT = 300  # characters; from less, the identifier can only choose between two given languages
 _AGREEMENT = 0.75
+_DOUBT = 5.0  # in log-probability: among so many other languages, one often fits a short text a little better
 
 
 def identify_columns(texts: dict[int, list[str]], source: str | None, target: str | None) -> tuple[int, int] | None:
@@ -45,6 +48,18 @@ def identify_columns(texts: dict[int, list[str]], source: str | None, target: st
     ]
     # Of several columns in one language, the first is the text and the others are notes on it.
     return found[0] if len({(guesses[first], guesses[second]) for first, second in found}) == 1 else None
+
+
+def likeliest_languages(text: str, languages: Sequence[str]) -> list[tuple[str, float]]:
+    """Each with a share of 1, likeliest first. One that the identifier lacks stands for all that are not listed."""
+    if not (scripted := [one for one in languages if is_written_in([text], script_of(one))]):
+        scripted = list(languages)
+    scores = dict(_identifier().rank(text))
+    others = scores.keys() - set().union(*map(_accepted, scripted))
+    best = np.array([max(map(scores.__getitem__, _accepted(one) or others)) for one in scripted], float)
+    best -= _DOUBT * np.array([not _accepted(one) for one in scripted])
+    shares = np.exp(best - best.max())
+    return sorted(zip(scripted, (shares / shares.sum()).tolist(), strict=True), key=lambda one: -one[1])
 
 
 def unknown_languages(*languages: str | None) -> list[str]:

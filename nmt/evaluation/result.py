@@ -94,6 +94,9 @@ class Evaluation:
         signatures = {f"{name}_signature": signature for name, signature in self.signatures.items()}
         return {f"{split}/{name}": value for name, value in (self.scores | signatures).items()}
 
+    def brief(self) -> str:
+        return "BLEU {bleu:.2f}, chrF {chrf:.2f}, length {length_ratio_chars:.2f}".format(**self.main_scores)
+
     def summary(self) -> list[str]:
         return [
             f"  {label:<15}{self.scores[name]:7.2f}  {self.signatures.get(name, '')}".rstrip()

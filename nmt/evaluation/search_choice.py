@@ -9,6 +9,7 @@ from nmt.config.automatic import SEARCH_STAND_INS
 from nmt.config.schema import Config, SearchConfig
 from nmt.data.corpus import Corpus
 from nmt.evaluation.result import Evaluation
+from nmt.evaluation.translating import translated
 from nmt.inference.engine import Engine
 
 log = logging.getLogger(__name__)
@@ -53,12 +54,6 @@ def _towards_the_right_length(
 
 
 def _scores(engine: Engine, corpus: Corpus, config: Config, search: SearchConfig) -> dict[str, float]:
-    hypotheses = [""] * len(corpus)
-    for batch in engine.batches(corpus.sources, width=search.width):
-        for row, (best,) in zip(batch.rows, engine.translate(batch, search), strict=True):
-            hypotheses[row] = best.text
-    scores = Evaluation(corpus, hypotheses, config.bleu, config.data.target_lang).main_scores
-    log.info(
-        "  {}: BLEU {bleu:.2f}, chrF {chrf:.2f}, length {length_ratio_chars:.2f}".format(search.description, **scores)
-    )
-    return scores
+    evaluation = Evaluation(corpus, translated(engine, corpus.sources, search), config.bleu, config.data.target_lang)
+    log.info(f"  {search.description}: {evaluation.brief()}")
+    return evaluation.main_scores

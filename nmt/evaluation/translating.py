@@ -50,6 +50,11 @@ def outputs_of(engine: Engine, batch: ReferencedBatch, search: SearchConfig) -> 
     return list(map(Output, text.rows, text.sentences, batch.references, hypotheses, losses, tokens, cut))
 
 
+def translated(engine: Engine, sources: list[str], search: SearchConfig) -> list[str]:
+    """In the main direction, and with no warning about any one line."""
+    return [best.text for (best,) in engine.translate_all(sources, search)]
+
+
 def evaluate(engine: Engine, held_out: HeldOut, search: SearchConfig, bleu: BleuConfig) -> Evaluation:
     batches = referenced_batches(engine.tokenizers, held_out, search.width, engine.backend.device_type)
     outputs = [output for batch in batches for output in outputs_of(engine, batch, search)]

@@ -1,38 +1,70 @@
-"""Opening whatever the user names as a model."""
+"""Opening whatever the user names as a model. Only a checkpoint makes this import torch."""
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from nmt.config.schema import Config
+from nmt.config.parsing import parse
+from nmt.config.schema import SearchConfig
+from nmt.config.upgrade import upgrade
 from nmt.errors import InputError
 from nmt.inference.engine import Engine
-from nmt.text.tokenizers import Tokenizers
+from nmt.inference.exported import OnnxBackend, is_export, read_description
+from nmt.speed.importing import importing_torch
+from nmt.text.tokenizers import Direction, Tokenizers
 
 
 @dataclass(frozen=True)
 class Models:
-    """One model or an ensemble. The settings are the first one's."""
+    """A checkpoint, an ensemble or an export. An ensemble has its first model's settings."""
 
     paths: list[Path]
-    config: Config
+    settings: dict[str, Any]  # as in config.yaml; an export keeps only those for translating and scoring
+    search: SearchConfig
     tokenizers: Tokenizers
-    split: dict[str, str]  # a fingerprint of each split
-    source_hashes: np.ndarray  # of what they were trained on
     engine: Callable[[str, str | None], Engine]  # from a device and a precision
+    scores: dict[str, Any]  # by their tags
+    split: dict[str, str] | None = None  # a fingerprint of each split; an export knows nothing of its corpus
+    source_hashes: np.ndarray | None = None  # of what they were trained on
 
 
 def load_models(locations: Sequence[str | os.PathLike[str]]) -> Models:
-    if not locations:
+    paths = [Path(location).expanduser() for location in locations]
+    if not paths:
         raise InputError("No checkpoint was given")
-    from nmt.inference.checkpoint import load_checkpoint
-    from nmt.inference.torch_backend import build_engine
+    if any(map(is_export, paths)):
+        if len(paths) > 1:
+            raise InputError("An export cannot be part of an ensemble: name the runs that it was made from")
+        return _load_export(paths[0])
+    with importing_torch():
+        from nmt.inference.checkpoint import load_checkpoint
+        from nmt.inference.torch_backend import build_engine
 
-    checkpoints = list(map(load_checkpoint, locations))
+    checkpoints = list(map(load_checkpoint, paths))
     paths = [one.path.parents[1] if one.path.match("checkpoints/best.ckpt") else one.path for one in checkpoints]
     header, hashes = checkpoints[0].header, np.concatenate([one.header.source_hashes for one in checkpoints])
-    return Models(paths, header.config, header.tokenizers, header.split, hashes, partial(build_engine, checkpoints))
+    settings, engine = asdict(header.config), partial(build_engine, checkpoints)
+    return Models(paths, settings, header.config.search, header.tokenizers, engine, header.scores, header.split, hashes)
+
+
+def _load_export(folder: Path) -> Models:
+    description = read_description(folder)
+    try:
+        settings, scores, stored = upgrade(description["settings"]), description["scores"], description["precision"]
+        main = Direction.of(settings["data"]["source_lang"], settings["data"]["target_lang"])
+        tokenizers = Tokenizers.from_state(description["tokenizers"], main)
+        search = parse(SearchConfig, settings["search"], "search")
+    except (KeyError, TypeError, AttributeError, RuntimeError, ValueError) as error:
+        raise InputError(f"{folder} is a damaged export: {error!r}") from error
+
+    def engine(device: str, precision: str | None) -> Engine:
+        if device not in ("auto", "cpu") or precision:
+            raise InputError(f"{folder} is an export, which runs on the CPU in {stored}: give no device or precision")
+        return Engine(OnnxBackend(folder), tokenizers)
+
+    return Models([folder], settings, search, tokenizers, engine, scores)

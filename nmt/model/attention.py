@@ -16,6 +16,11 @@ class Memory(NamedTuple):
     padding: Tensor  # [B, S], true past the end of a sentence
 
 
+def weighted_average(weights: Tensor, values: Tensor) -> Tensor:
+    """[B, S], [B, S, any] -> [B, any]"""
+    return (weights.unsqueeze(1) @ values).squeeze(1)
+
+
 class Attention(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -31,7 +36,7 @@ class Attention(nn.Module):
     def forward(self, query: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
         """The context [B, context] and the weights [B, S]."""
         weights = self.score(query, memory.keys).masked_fill(memory.padding, -torch.inf).softmax(dim=-1)
-        return (weights.unsqueeze(1) @ memory.values).squeeze(1), weights
+        return weighted_average(weights, memory.values), weights
 
 
 class Additive(Attention):

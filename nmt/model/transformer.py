@@ -32,7 +32,7 @@ class Options:
 class State(NamedTuple):
     visible: Tensor  # [B, 1, 1, S], false on padding
     memory: list[KeysValues]  # of the source, for each decoder layer
-    cache: list[KeysValues]  # of the target so far, for each decoder layer; empty at first
+    cache: list[KeysValues]  # of the target so far, for each decoder layer
 
 
 class MultiHeadAttention(nn.Module):
@@ -88,14 +88,14 @@ class DecoderLayer(EncoderLayer):
         self.source_norm, self.source_attention = nn.LayerNorm(width), MultiHeadAttention(width, options.heads)
 
     def forward(  # type: ignore[override]
-        self, x: Tensor, visible: Tensor, memory: KeysValues, past: KeysValues | None
+        self, x: Tensor, visible: Tensor, memory: KeysValues, past: KeysValues
     ) -> tuple[Tensor, Tensor, KeysValues]:
-        """The output, what attended to the source, and the new cache. After a `past`, x is one position."""
+        """The output, what attended to the source, and the new cache. After the first call, x is one position."""
         normed = self.self_norm(x)
         keys, values = self.self_attention.keys_values(normed)
-        if past:
+        if cached := bool(past[0].size(2)):
             keys, values = torch.cat([past[0], keys], dim=2), torch.cat([past[1], values], dim=2)
-        x = x + self.dropout(self.self_attention(normed, (keys, values), causal=not past))
+        x = x + self.dropout(self.self_attention(normed, (keys, values), causal=not cached))
         asking = self.source_norm(x)
         x = x + self.dropout(self.source_attention(asking, memory, visible))
         return x + self.dropout(self.feedforward(x)), asking, (keys, values)
@@ -126,7 +126,8 @@ class Transformer(Model):
         for layer in self.encoder:
             x = layer(x, visible)
         x = self.encoder_norm(x)
-        return State(visible, [layer.source_attention.keys_values(x) for layer in self.decoder], cache=[])
+        memory = [layer.source_attention.keys_values(x) for layer in self.decoder]
+        return State(visible, memory, cache=[(keys[:, :, :0], values[:, :, :0]) for keys, values in memory])
 
     def features(self, source: Tensor, target: Tensor) -> Tensor:
         return self.decode(previous_tokens(target), self.start(source))[0]
@@ -137,10 +138,10 @@ class Transformer(Model):
         return Step(features[:, 0], attention[:, 0], state)
 
     def decode(self, tokens: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
-        x = embed(self.target_embedding, tokens, first=state.cache[0][0].size(2) if state.cache else 0)
+        x = embed(self.target_embedding, tokens, first=state.cache[0][0].size(2))
         cache = []
         for index, layer in enumerate(self.decoder):
-            x, asking, kept = layer(x, state.visible, state.memory[index], state.cache[index] if state.cache else None)
+            x, asking, kept = layer(x, state.visible, state.memory[index], state.cache[index])
             cache.append(kept)
         return self.decoder_norm(x), asking, state._replace(cache=cache)
 

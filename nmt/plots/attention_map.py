@@ -12,7 +12,7 @@ _LONGEST_LABEL = 20
 
 @contextmanager
 def attention_figure(source: Sequence[str], output: Sequence[str], weights: np.ndarray) -> Iterator[Figure]:
-    """A row for each token written and a column for each token read."""
+    """A row for each word written and a column for each word read."""
     width, height = (0.36 * min(len(tokens), _MOST_LABELS) for tokens in (source, output))
     with new_figure(width + 2.8, height + 1.8, "".join([*source, *output])) as figure:
         axes = figure.subplots()

@@ -2,12 +2,13 @@
 
 import logging
 import zipfile
+from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from nmt.config.compose import load_config
-from nmt.config.parsing import parse
+from nmt.config.parsing import assign, flatten, parse
 from nmt.config.schema import Config, EvaluateConfig
 from nmt.data.corpus import Corpus
 from nmt.data.reader import read_corpus
@@ -35,7 +36,7 @@ def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     baseline_file = settings.baseline if _is_output_file(settings.baseline) else None
     models, baselines = _load(settings.checkpoint), None if baseline_file else _load(settings.baseline)
     first = models or baselines
-    config = _configured(first.config if first else load_config(), settings)
+    config = _configured(first, settings)
     if first and settings.to and settings.data["test"]:
         config = _in_direction(config, first.tokenizers.direction(settings.to), settings)
     corpus, rows, data_name = _corpus(settings, config, first)
@@ -60,7 +61,7 @@ def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     subset = corpus if len(rows) == len(corpus) else corpus.select(rows)
     system = _run(models, config, settings, subset) if models else from_file(settings.hypotheses)
     if baselines:  # with its own search, unless that is overridden, but scored in the same way
-        own = _configured(baselines.config, settings)
+        own = _configured(baselines, settings)
         written = {direction.codes[1] for direction in baselines.tokenizers.directions}
         if own.data.target_lang and config.data.target_lang not in (None, *written):
             log.warning(f"The baseline translates into {own.data.target_lang}, not {config.data.target_lang}")
@@ -72,7 +73,7 @@ def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     write_json(folder / "metrics.json", metrics)
     log.info(f"{system.description}, on {data_name}, {len(rows):,} sentences:")
     log.info("\n".join(system.evaluation.summary()))
-    if system.model:
+    if "seen_source_rate" in figures:
         log.info(f"{figures['seen_source_rate']:.1f}% of these sources also stand in its training data")
     for name in dict.fromkeys([judging_score(config), "bleu", "chrf"]) if baseline else ():
         score, p = figures[f"baseline_{name}"], figures[f"{name}_p_value"]
@@ -92,13 +93,16 @@ def _load(locations: str | list[str] | None) -> Models | None:
     return load_models([locations] if isinstance(locations, str) else locations) if locations else None
 
 
-def _configured(config: Config, settings: EvaluateConfig) -> Config:
-    values = asdict(config)
+def _configured(models: Models | None, settings: EvaluateConfig) -> Config:
+    values = deepcopy(models.settings) if models and models.split is not None else asdict(load_config())
+    for key, value in flatten(models.settings if models and models.split is None else {}).items():
+        assign(values, key, value)
     if settings.data["test"]:
         values["data"] |= _FILE_DEFAULTS
     values["data"] |= _given(settings.data)
     values["bleu"] |= _given(settings.bleu)
-    return replace(parse(Config, values), search=config.search.changed(_given(settings.search)))
+    config = parse(Config, values)
+    return replace(config, search=config.search.changed(_given(settings.search)))
 
 
 def _given(group: dict[str, Any]) -> dict[str, Any]:
@@ -114,14 +118,15 @@ def _corpus(settings: EvaluateConfig, config: Config, models: Models | None) -> 
     """The corpus, the rows of it to score, and its name."""
     data = config.data
     if not settings.data["test"]:
-        if not models:
-            raise InputError("hypotheses= needs data.test: a pairs file, or [source_file,reference_file]")
+        if not models or models.split is None:
+            subject = "An export does not know its corpus, and" if models else "hypotheses="
+            raise InputError(f"{subject} needs data.test: a pairs file, or [source_file,reference_file]")
         corpus = load_own_split(data, settings.split, models.split)
         return corpus, list(range(len(corpus))), f"its {settings.split} split"
     assert data.test
     if settings.split != "test":
         raise InputError("data.test scores other data, so it cannot go with split=val")
-    if models and (columns := models.config.data.columns) and not (data.columns or data.source_lang):
+    if models and (columns := models.settings["data"].get("columns")) and not (data.columns or data.source_lang):
         log.warning(f"The run read its corpus with data.columns={columns}; give that here if this file is like it")
     corpus, _ = read_corpus(data.test, data, held_out=True)
     names = [data.test] if isinstance(data.test, str) else data.test

@@ -9,6 +9,7 @@ from nmt.config.schema import Config
 from nmt.evaluation.result import SCORE_NAMES
 from nmt.metrics.rouge import words
 from nmt.metrics.significance import SIGNIFICANCE_LEVEL, resample_count
+from nmt.plots.attention_table import attention_table
 from nmt.reports import analysis
 from nmt.reports.system import System
 from nmt.storage import write_text
@@ -28,12 +29,14 @@ def write_report(
     corpus, chrf = own.corpus, analysis.sentence_chrf(own)
     split = model.engine.tokenizers.source.split if model else words
     lengths = np.array([len(split(source)) for source in corpus.sources])
-    seen = np.isin(sentence_hashes(corpus.sources), model.trained_sources if model else [])
+    trained = model.trained_sources if model else None
+    seen = np.isin(sentence_hashes(corpus.sources), [] if trained is None else trained)
     figures = analysis.statistics(own, other) | {"repetition_rate": analysis.repetition_rate(own)}
     figures["lost_numbers"], figures["numbers"] = analysis.lost_numbers(own)
+    if trained is not None:
+        figures["seen_source_rate"] = 100 * float(seen.mean())
     if model:
         figures |= {
-            "seen_source_rate": 100 * float(seen.mean()),
             "source_unknown_rate": analysis.unknown_rate(model.engine.tokenizers.source, corpus.sources),
             "reference_unknown_rate": analysis.unknown_rate(model.engine.tokenizers.target, corpus.targets),
         }
@@ -62,9 +65,10 @@ def write_report(
         level=SIGNIFICANCE_LEVEL,
         resamples=resample_count(len(corpus)),
         by_length=analysis.bleu_by_group(analysis.length_masks(lengths), own, other),
-        by_novelty=analysis.bleu_by_group({"unseen": ~seen, "seen": seen} if model else {}, own, other),
+        by_novelty=analysis.bleu_by_group({} if trained is None else {"unseen": ~seen, "seen": seen}, own, other),
         words=analysis.missing_and_extra(own),
         maps=analysis.attention_samples(model, own, lengths, chrf) if model else [],
+        attention_table=attention_table,
         sentences=sentences,
     )
     write_text(path, page)

@@ -13,7 +13,7 @@ from nmt.inference.engine import Engine
 class LoadedModel:
     engine: Engine
     search: SearchConfig
-    trained_sources: np.ndarray  # hashes
+    trained_sources: np.ndarray | None  # hashes; an export has none
     to: str | None = None
 
 

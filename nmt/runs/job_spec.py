@@ -54,4 +54,10 @@ def reproducing(overrides: list[str]) -> list[str]:
 
 def is_first_rank() -> bool:
     """As Lightning, torchrun or srun numbered this process."""
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+    others = () if "TORCHELASTIC_RUN_ID" in os.environ else ("LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", *others))
+
+
+def started_with_others() -> bool:
+    """Whether torchrun or srun has started this command several times."""
+    return any(os.environ.get(name, "1") != "1" for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS"))

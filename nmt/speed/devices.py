@@ -11,6 +11,12 @@ def device_type_of(accelerator: str) -> str:
     return "cuda" if accelerator == "gpu" else accelerator
 
 
+def note_on_unused_gpu(accelerator: str) -> str | None:
+    if accelerator == "auto" and not torch.cuda.is_available() and torch.backends.mps.is_available():
+        return "Staying on the CPU, as nmt is untested on Apple's GPU (MPS); trainer.accelerator=mps tries it"
+    return None
+
+
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)

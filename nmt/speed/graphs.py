@@ -19,12 +19,14 @@ class Recorder:
 
     def __init__(self) -> None:
         self._pool: Any = None
+        self._stream: Any = None  # freed memory is only used again on its own stream, so all record on one
 
     def record(self, function: Callable[[], T], device: torch.device) -> Callable[[], T]:
         if device.type != "cuda":
             return function
         mixed, dtype = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
-        graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+        self._stream = self._stream or torch.cuda.Stream(device)
+        graph, side = torch.cuda.CUDAGraph(), self._stream
         # Cached casts would keep the weights as they were when recorded.
         torch.clear_autocast_cache()
         with torch.autocast("cuda", dtype, enabled=mixed, cache_enabled=False):

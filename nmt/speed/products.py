@@ -9,14 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_CPU_NAME = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")  # older releases cannot say
+_MKL_IS_SLOW = torch.backends.cpu.get_cpu_capability() == "AVX512" and "Intel" not in _CPU_NAME
 _SMALLEST = 2**24  # multiplications; below this, oneDNN's set-up costs more than it saves
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` without autograd. In fp32 torch always picks MKL, which leaves AVX-512 unused on AMD's cores."""
     large = x.numel() * len(weight) >= _SMALLEST
-    if large and _WIDE_VECTORS and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+    if large and _MKL_IS_SLOW and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
         with suppress(AttributeError, RuntimeError, TypeError):  # a private operator, which may go or change
             return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")  # noqa: SLF001
     return F.linear(x, weight, bias)

@@ -22,11 +22,10 @@ from nmt.runs.formatting import epoch_line
 from nmt.runs.job_spec import Job, override_key, reproducing
 from nmt.sweep.job_process import job_process
 from nmt.sweep.leases import Pool
-from nmt.sweep.plan import Plan
+from nmt.sweep.plan import WORST_LOSS, Plan
 
 log = logging.getLogger(__name__)
 
-_WORST_LOSS = 1000.0
 _BUSY = threading.Lock()  # held while this worker has a job
 
 
@@ -53,7 +52,7 @@ def run_sweep_job(values: dict[str, Any], overrides: list[str]) -> float:
                 _attempt(job, plan)
     metrics = job.folder.metrics()
     tag = str((job.folder.config() if metrics else values)["select_by"])  # the run may have chosen it
-    return -metrics.get(tag, _WORST_LOSS) if tag == "val/loss" else metrics.get(tag, 0.0)
+    return -metrics.get(tag, WORST_LOSS) if tag == "val/loss" else metrics.get(tag, 0.0)
 
 
 @cache

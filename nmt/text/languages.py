@@ -44,6 +44,16 @@ def script_of(code: str | None) -> str | None:
     return Language.get(code).maximize().script if code and tag_is_valid(code) else None
 
 
+def name_of(code: str) -> str:
+    """In English, or the code itself for a language that has no name."""
+    name = Language.get(code).display_name() if tag_is_valid(code) else ""
+    return (
+        name
+        if name and not name.startswith("Unknown")
+        else {"source": "the source language", "target": "the target language"}.get(code, code)
+    )
+
+
 def language_named(name: str) -> str | None:
     """The code for a language's whole name, in any language. `langcodes.find` would also take a name's beginning."""
     from language_data import names

@@ -11,8 +11,8 @@ from nmt.text.scripts import UNSPACED, letters_of
 
 ZERO_WIDTH_SPACE = "\u200b"
 # Soft hyphens, direction marks and word joiners. ZWJ and ZWNJ are not among them: they change how letters are written.
-_INVISIBLE = regex.compile(r"[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069]")
-_WORD_BREAK = regex.compile(rf"(?<={letters_of(*UNSPACED)})\u200b(?=\u200b*{letters_of(*UNSPACED)})")
+INVISIBLE = regex.compile(r"[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069]")
+WORD_BREAK = regex.compile(rf"(?<={letters_of(*UNSPACED)})\u200b(?=\u200b*{letters_of(*UNSPACED)})")
 
 
 def clean(text: str) -> str:
@@ -26,15 +26,15 @@ def visible(text: str, word_break: str, kept: frozenset[str] = frozenset()) -> s
         return text
 
     def replacement(found: "regex.Match[str]") -> str:
-        return found[0] if found[0] in kept else word_break * bool(_WORD_BREAK.match(text, found.start()))
+        return found[0] if found[0] in kept else word_break * bool(WORD_BREAK.match(text, found.start()))
 
-    stripped = _INVISIBLE.sub(replacement, text)
+    stripped = INVISIBLE.sub(replacement, text)
     return text if stripped == text else clean(stripped) or text  # a sentence must keep a token
 
 
 def invisible_in(vocabulary: Iterable[str]) -> frozenset[str]:
     """A tokenizer from the first release may have learnt some invisible characters, and goes on reading those."""
-    return frozenset(_INVISIBLE.findall("".join(vocabulary)))
+    return frozenset(INVISIBLE.findall("".join(vocabulary)))
 
 
 def fold(text: str) -> str:

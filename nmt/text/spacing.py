@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import regex
 
 # Each pattern matches spaces that ordinary writing does not have.
-_SURPLUS_SPACES = regex.compile(
+SURPLUS_SPACES = regex.compile(
     "|".join(
         [
             r" (?=[%…\p{Terminal_Punctuation}\p{Pe}])",  # full stops, commas and their kin, in every script
@@ -25,10 +25,10 @@ _SURPLUS_SPACES = regex.compile(
 )
 # Two marks that cannot be apostrophes: no English ending follows, and no word that elision cuts short comes before.
 _LONE = r"(?<!\b(?:[cdjlmnst]|qu|un|po|dov|com|anch|senz|quest|\w*[a-u]ll) )'(?! (?:s|t|d|m|re|ve|ll|clock)\b)"
-_SINGLE_QUOTATION = regex.compile(rf"(^|(?<!s) ){_LONE} ([^']+?) {_LONE}")
-_QUOTATION = regex.compile(r'(["“„«]) (.*?) ?(["”“»]|$)')
+SINGLE_QUOTATION = regex.compile(rf"(^|(?<!s) ){_LONE} ([^']+?) {_LONE}")
+QUOTATION = regex.compile(r'(["“„«]) (.*?) ?(["”“»]|$)')
 
 
 def join_words(tokens: Sequence[str]) -> str:
-    text = _SURPLUS_SPACES.sub("", _SINGLE_QUOTATION.sub(r"\1'\2'", " ".join(tokens)))
-    return _QUOTATION.sub(r"\1\2\3", text)
+    text = SURPLUS_SPACES.sub("", SINGLE_QUOTATION.sub(r"\1'\2'", " ".join(tokens)))
+    return QUOTATION.sub(r"\1\2\3", text)

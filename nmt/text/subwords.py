@@ -19,7 +19,7 @@ from nmt.text.symbols import BOS, EOS, PAD, SYMBOLS, UNK
 
 log = logging.getLogger(__name__)
 
-_SPACE = "▁"  # how SentencePiece writes a space
+SPACE = "▁"  # how SentencePiece writes a space
 _BYTES = {f"<0x{byte:02X}>": byte for byte in range(256)}
 _TRAINING_SENTENCES = 1_000_000
 _COVERAGE = 0.9995  # SentencePiece gives the commonest characters a piece each, until they cover this much text
@@ -37,7 +37,7 @@ class SubwordTokenizer:
         self._ids = {piece: index for index, piece in enumerate(self.vocabulary)}
         self._kept = invisible_in(self.vocabulary) - {ZERO_WIDTH_SPACE}
         self.unwritable = (PAD, BOS, UNK, *(self._ids[piece] for piece, byte in _BYTES.items() if byte <= ord(" ")))
-        self.invisible: tuple[int, ...] = (self._ids[_SPACE],)
+        self.invisible: tuple[int, ...] = (self._ids[SPACE],)
 
     @classmethod
     def train(cls, sentences: Iterable[str], config: TokenizerConfig) -> Self:
@@ -59,7 +59,7 @@ class SubwordTokenizer:
                 normalization_rule_name="identity",
                 remove_extra_whitespaces=False,
                 add_dummy_prefix=False,
-                required_chars=_SPACE,
+                required_chars=SPACE,
                 pad_id=PAD,
                 bos_id=BOS,
                 eos_id=EOS,
@@ -77,21 +77,17 @@ class SubwordTokenizer:
         if not text:
             return []
         text = visible(text, ZERO_WIDTH_SPACE, self._kept)
-        first, *others = (" " + (text.lower() if self.lowercase else text)).split(_SPACE)
+        first, *others = (" " + (text.lower() if self.lowercase else text)).split(SPACE)
         ids = self._processor.encode(first)
         for part in others:  # a real ▁ is spelt in bytes, or it would come back as a space
-            ids += [self._ids[f"<0x{byte:02X}>"] for byte in _SPACE.encode()] + self._processor.encode(part)
+            ids += [self._ids[f"<0x{byte:02X}>"] for byte in SPACE.encode()] + self._processor.encode(part)
         return ids
 
     def split(self, text: str) -> list[str]:
         return [self.vocabulary[index] for index in self.encode(text)]
 
     def join(self, tokens: Sequence[str]) -> str:
-        runs = (
-            bytes(map(_BYTES.__getitem__, run)).decode(errors="replace") if raw else "".join(run).replace(_SPACE, " ")
-            for raw, run in groupby(tokens, _BYTES.__contains__)
-        )
-        return "".join(runs).removeprefix(" ")
+        return spelt(tokens).removeprefix(" ")
 
     def halves(self) -> np.ndarray:
         """[V, 2]: for each piece, the two earliest pieces that merge into it, or PAD where there are none."""
@@ -123,10 +119,17 @@ class SubwordTokenizer:
 
     def spelling(self, piece: str) -> list[int]:
         """Its own pieces for another tokenizer's, or none if that would take bytes."""
-        return self._processor.encode(piece.replace(_SPACE, " ")) if set(piece) <= self._ids.keys() else []
+        return self._processor.encode(piece.replace(SPACE, " ")) if set(piece) <= self._ids.keys() else []
 
     def state(self) -> dict[str, Any]:
         return {"name": self.name, "lowercase": self.lowercase, "model": self._model}
+
+
+def spelt(pieces: Sequence[str]) -> str:
+    return "".join(
+        bytes(map(_BYTES.__getitem__, run)).decode(errors="replace") if raw else "".join(run).replace(SPACE, " ")
+        for raw, run in groupby(pieces, _BYTES.__contains__)
+    )
 
 
 def _without_rare_characters(texts: list[str], room: int) -> list[str]:

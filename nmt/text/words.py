@@ -13,7 +13,7 @@ from nmt.text.spacing import join_words
 from nmt.text.symbols import BOS, PAD, SYMBOLS, UNK
 
 # Combining marks and joiners belong to their word: Hindi and Persian need them. Spaces are str.split's.
-_WORD_OR_MARK = regex.compile(r"[\p{L}\p{N}\p{M}_\u200c\u200d]+|[^\s\x1c-\x1f]")
+WORD_OR_MARK = regex.compile(r"[\p{L}\p{N}\p{M}_\u200c\u200d]+|[^\s\x1c-\x1f]")
 # No token spans a space, so each distinct chunk between spaces needs splitting only once.
 _REMEMBERED_CHUNKS = 200_000
 
@@ -78,7 +78,7 @@ class WordTokenizer(WhitespaceTokenizer):
     def split(self, text: str) -> list[str]:
         text = visible(text, " ", self._kept)
         # Lower-cased after folding, which can produce capitals (™).
-        return _WORD_OR_MARK.findall(fold(text).lower() if self.lowercase else fold(text))
+        return WORD_OR_MARK.findall(fold(text).lower() if self.lowercase else fold(text))
 
     def join(self, tokens: Sequence[str]) -> str:
         return join_words(tokens)

@@ -1,5 +1,5 @@
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -14,7 +14,7 @@ from nmt.data.batching import Batch, TrainingBatches, TrainingPairs
 from nmt.data.corpus import Corpus
 from nmt.data.mixture import Part, epoch_sizes, load_parts, reverse_name
 from nmt.data.sequences import Sequences
-from nmt.data.splits import Splits, load_splits, require_unchanged
+from nmt.data.splits import Splits, load_splits, require_unchanged, split_pairs
 from nmt.errors import InputError
 from nmt.evaluation.translating import HeldOut, ReferencedBatch, referenced_batches
 from nmt.text.normalize import sentence_hashes
@@ -27,15 +27,23 @@ log = logging.getLogger(__name__)
 class TranslationDataModule(LightningDataModule):
     """Reads the corpus on first use. Tokenizers are learnt from the train split, unless they are given.
 
-    With the `fingerprint` of an earlier run, the splits must be that run's.
+    With the `fingerprint` of an earlier run, the splits must be that run's. A list of (source, target) `pairs` takes
+    the place of the config's corpus.
     """
 
     def __init__(
-        self, config: Config, tokenizers: Tokenizers | None = None, fingerprint: dict[str, str] | None = None
+        self,
+        config: Config,
+        tokenizers: Tokenizers | None = None,
+        fingerprint: dict[str, str] | None = None,
+        *,
+        pairs: Iterable[Sequence[str]] | None = None,
     ) -> None:
         super().__init__()
         self.config = config
         self._given_tokenizers, self._expected = tokenizers, fingerprint
+        if pairs is not None:
+            self.splits = split_pairs(pairs, config.data)
 
     @cached_property
     def tokenizers(self) -> Tokenizers:

@@ -25,7 +25,7 @@ from nmt.metrics.overlap import overlap_metrics
 from nmt.model.building import check_names
 from nmt.runs.folder import RunFolder
 from nmt.runs.formatting import short_path
-from nmt.speed.devices import describe_device
+from nmt.speed.devices import describe_device, note_on_unused_gpu
 from nmt.storage import write_json
 from nmt.training.callbacks.best_checkpoint import BestCheckpoint
 from nmt.training.callbacks.epoch_report import EpochReport
@@ -120,6 +120,8 @@ class Run:
             f"Model: {config.model.architecture}, {self._figures['model/parameters']:,} parameters, "
             f"on {device} in {trainer.precision}"
         )
+        if note := note_on_unused_gpu(config.trainer.get("accelerator", "auto")):
+            log.info(note)
         if self._last:
             log.info(f"Resuming from step {self._last.step:,}")
         versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}

@@ -112,3 +112,11 @@ def test_joined_pairs_are_whole_pairs_in_the_same_order_on_both_sides():
 def test_mistakes_get_one_line(override, message):
     with pytest.raises(InputError, match=message):
         _ = data_of(override).parts
+
+
+def test_pairs_from_memory_split_as_their_file_does():
+    config = load_config(f"data.path={write_pairs(Path('pairs.tsv'), PAIRS)}")
+    spaced = [(f" {source}", target) for source, target in PAIRS]
+    assert TranslationDataModule(load_config(), pairs=iter(spaced)).splits == TranslationDataModule(config).splits
+    with pytest.raises(InputError, match="pair at index 1 is"):
+        TranslationDataModule(config, pairs=[("a", "b"), ("a", float("nan"))])

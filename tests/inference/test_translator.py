@@ -76,3 +76,10 @@ def test_pictures_use_an_installed_font_that_has_the_script(monkeypatch):
     monkeypatch.setattr(fonts, "_installed", fonts._installed.__wrapped__)
     Translation("", 0, 0, ["の"], ["no"], np.ones((1, 1))).save_attention("map.svg")
     assert "STIXGeneral" in Path("map.svg").read_text("utf-8")
+
+
+def test_a_notebook_shows_the_attention_between_words_as_text(both_ways):
+    ((shown,),) = Translator.load(both_ways).translate_n_best(["ba <i>caca da"], attention=True)
+    source, output, weights = shown.by_word()
+    assert source == ["ba", "<", "i", ">", "caca", "da", "<eos>"] and weights.sum(axis=1) == pytest.approx(1)
+    assert shown._repr_html_().count("<td title") == len(source) * len(output) and "<i>" not in shown._repr_html_()

@@ -1,20 +1,16 @@
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.support import call, lines_of, read_json, write_pairs
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 AWKWARD = [
     ("</script><script>window.ran = 1</script> ba", "<img src=x onerror='window.ran = 1'> {{ 7 * 7 }}"),
     ("שלום עולם", "مرحبا بالعالم"),
     ("ba " + "w" * 200, "今天天气很好"),
 ]
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 
 
 @pytest.fixture(scope="module")
@@ -27,21 +23,10 @@ def report(tmp_path_factory, trained, barely_trained):
     return folder / "report.html"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
 @pytest.fixture
-def page(browser, report):
-    page, trouble = browser.new_page(offline=True), []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("request", lambda request: request.url.startswith("file:") or trouble.append(request.url))
+def page(page, report):
     page.goto(report.as_uri())
-    yield page
-    page.close()
-    assert not trouble
+    return page
 
 
 def column(page, number):

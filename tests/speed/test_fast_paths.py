@@ -83,7 +83,7 @@ def test_the_number_of_graphs_is_bounded():
 
 
 def test_large_products_match_torch(monkeypatch):
-    monkeypatch.setattr(products, "_WIDE_VECTORS", True)
+    monkeypatch.setattr(products, "_MKL_IS_SLOW", True)
     x, weight, bias = torch.randn(300, 256), torch.randn(400, 256), torch.randn(400)
     torch.testing.assert_close(linear(x, weight, bias), F.linear(x, weight, bias), rtol=1e-4, atol=1e-4)
 
@@ -112,7 +112,7 @@ def test_the_loss_holds_on_more_logits_than_fit_the_cache(config):
 
 
 def test_private_torch_calls_may_go(monkeypatch):
-    monkeypatch.setattr(products, "_WIDE_VECTORS", True)
+    monkeypatch.setattr(products, "_MKL_IS_SLOW", True)
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
         monkeypatch.delattr(torch.cpu, name)

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from nmt import InputError
+from nmt.sweep import gpus
 from nmt.sweep.leases import Pool, available_cores
 
 
@@ -47,3 +48,22 @@ def test_cores_are_not_oversubscribed_and_a_lease_lasts_as_long_as_its_job(monke
         job.kill()
     with pool.lease(give_up) as again:
         assert again.label == lease.label
+
+
+def test_mig_instances_and_amd_gpus_are_leased_too(monkeypatch, tmp_path):
+    listing = "GPU 0: A100 (UUID: GPU-a)\n  MIG 3g.20gb Device 0: (UUID: MIG-b)\n  MIG 3g.20gb Device 1: (UUID: MIG-c)"
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listing}\nGPU 1: A100 (UUID: GPU-d)'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert gpus.visible_gpus() == (["MIG-b", "MIG-c", "1"], "CUDA_VISIBLE_DEVICES")
+
+    for node, units in enumerate((0, 440, 440)):
+        (tmp_path / str(node)).mkdir()
+        (tmp_path / f"{node}/properties").write_text(f"cpu_cores_count 8\nsimd_count {units}\n")
+    monkeypatch.setattr(gpus, "_AMD_NODES", tmp_path)
+    monkeypatch.setattr(gpus, "version", lambda _: "2.13.0+rocm7.1")
+    assert gpus.visible_gpus() == (["0", "1"], "HIP_VISIBLE_DEVICES")
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "4,6")
+    with Pool.for_job("auto", 1, 1, 1).lease(give_up) as lease:
+        assert lease.environment["ROCR_VISIBLE_DEVICES"] == "4" and "CUDA_VISIBLE_DEVICES" not in lease.environment

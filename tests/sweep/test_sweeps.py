@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from nmt.runs.folder import RunFolder
-from tests.support import TINY, finish, start, wait_for
+from tests.support import TINY, call, finish, start, wait_for
 
 pytestmark = pytest.mark.skipif(not Path("/proc").is_dir(), reason="finds the jobs' processes in /proc")
 TWO_GPUS = {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"}  # no such GPUs exist, so the jobs fall back to the CPU
@@ -93,6 +93,29 @@ def test_optuna_outlives_a_failed_trial(corpus):
     outcomes = re.findall(r"\] (failed|finished)", result.out)
     assert len(outcomes) == 3 and "failed" in outcomes[:2] and "finished" in outcomes, result.out
     assert "best_params" in Path("sweep/optimization_results.yaml").read_text()
+
+
+def test_optunas_storage_is_refused_in_one_line():
+    assert "run again with the same" in call("train", "sweep=optuna", "hydra.sweeper.storage=sqlite:///a.db").error
+
+
+def test_on_submitit_a_cancelled_job_fails_alone_and_one_that_times_out_resumes(corpus):
+    settings = "cluster=slurm", "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=0", "seed=1,2"
+    process = sweep(corpus, *settings, "trainer.max_epochs=9999", "jobs.cores=1", "hydra.launcher.timeout_min=5")
+
+    def worker(name):
+        """The parent of the process that trains."""
+        (pid,) = processes(f"/sweep/{name}-")
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+    wait_for(lambda: has_saved("seed=1") and has_saved("seed=2"))
+    os.kill(worker("seed=1"), signal.SIGKILL)
+    os.kill(worker("seed=2"), signal.SIGUSR2)  # as SLURM does shortly before the time is up
+    wait_for(lambda: "Resuming from step" in job("seed=2").log_file.read_text())
+    assert any("ended early" in line for line in process.stdout)
+    assert process.poll() is None and job("seed=2").state() == "running" and job("seed=1").state() == "interrupted"
+    process.kill()
+    wait_for(lambda: not processes(), 30)
 
 
 def test_the_slurm_config_runs_on_submitits_local_executor(corpus):

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from nmt.data.files import File, check_size
-from nmt.data.formats.table import Table, optional_library, table_of_records
-from nmt.errors import InputError
+from nmt.data.formats.table import Table, table_of_records
+from nmt.errors import InputError, extra
 
 _BATCH_ROWS = 1024
 
 
 def read_parquet(file: File) -> Table:
-    parquet, arrow = (optional_library(name, "parquet", file.path) for name in ("pyarrow.parquet", "pyarrow"))
+    with extra("parquet", f"Reading {file.path}"):
+        import pyarrow as arrow
+        from pyarrow import parquet
 
     def records() -> Iterator[Any]:
         opened, size = parquet.ParquetFile(io.BytesIO(file.data)), 0

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,10 +74,3 @@ def cell_text(value: Any) -> str:
     if isinstance(value, float):
         return "" if value != value else f"{value:.15g}"  # NaN is pandas' empty cell
     return "" if value is None or isinstance(value, list | bytes) else str(value)
-
-
-def optional_library(name: str, extra: str, path: Path) -> Any:
-    try:
-        return import_module(name)
-    except ImportError as error:
-        raise InputError(f"Reading {path} needs an extra: in nmt's folder, pip install -e '.[{extra}]'") from error

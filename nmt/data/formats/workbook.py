@@ -8,15 +8,17 @@ from typing import Any
 
 from nmt.config import limits
 from nmt.data.files import File, check_size, too_long
-from nmt.data.formats.table import Row, Table, cell_text, optional_library
-from nmt.errors import InputError
+from nmt.data.formats.table import Row, Table, cell_text
+from nmt.errors import InputError, extra
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 _BYTES_PER_CELL = 32  # calamine holds every cell of a sheet's rectangle, filled or not
 
 
 def read_workbook(file: File, sheet_name: str | None) -> Table:
-    calamine = optional_library("python_calamine", "workbooks", file.path)
+    with extra("workbooks", f"Reading {file.path}"):
+        import python_calamine as calamine
+
     try:
         _check_unpacked_size(file)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(file.data))

@@ -48,7 +48,7 @@ class BahdanauDecoder(Decoder):
 
     def first_state(self, last: list[Tensor]) -> State:
         h, c = self.bridge(last)
-        return State(h.tanh(), c.tanh(), fed=h.new_zeros(len(h), 0))
+        return State(h.tanh(), c.tanh(), fed=h.new_zeros(h.size(0), 0))
 
     def step(self, tokens: Tensor, state: State, memory: Memory) -> Step:
         context, weights = self.attention(state.h[:, -1], memory)
@@ -69,7 +69,7 @@ class LuongDecoder(Decoder):
 
     def first_state(self, last: list[Tensor]) -> State:
         h, c = self.bridge(last)
-        return State(h, c, fed=h.new_zeros(len(h), self.output.in_features))
+        return State(h, c, fed=h.new_zeros(h.size(0), self.output.in_features))
 
     def step(self, tokens: Tensor, state: State, memory: Memory) -> Step:
         h, state = self.cells(torch.cat([self.embedding(tokens), state.fed], dim=-1), state)

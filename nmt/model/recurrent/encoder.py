@@ -1,4 +1,5 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,22 @@ def run_packed(rnn: nn.RNNBase, embedded: Tensor, lengths: Tensor) -> tuple[Tens
     states, _ = pad_packed_sequence(packed, batch_first=True, total_length=embedded.size(1))
     parts = last if isinstance(rnn, nn.LSTM) else [last]
     return states, [torch.cat([part[-2], part[-1]], dim=-1) for part in parts]
+
+
+@contextmanager
+def rnn_precision(x: Tensor) -> Iterator[torch.dtype]:
+    """The type to give an RNN, as torch picks its kernel before autocast would cast.
+
+    Under autocast cuDNN always runs in fp16. In a bf16 run no gradient scaler guards that, so there it stays in fp32.
+    """
+    device = x.device.type
+    if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
+        yield x.dtype
+    elif device == "cuda" and torch.get_autocast_dtype(device) == torch.bfloat16:
+        with torch.autocast(device, enabled=False):
+            yield torch.float32
+    else:
+        yield torch.get_autocast_dtype(device)
 
 
 class Encoder(nn.Module):
@@ -39,7 +56,6 @@ class Encoder(nn.Module):
 
     def forward(self, source: Tensor, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:
         embedded = self.embedding(source)
-        if torch.is_autocast_enabled(source.device.type):  # torch picks the RNN's kernel before autocast would cast
-            embedded = embedded.to(torch.get_autocast_dtype(source.device.type))
-        states, last = self.run_rnn(self.rnn, embedded, lengths)
+        with rnn_precision(embedded) as dtype:
+            states, last = self.run_rnn(self.rnn, embedded.to(dtype), lengths)
         return self.dropout(self.norm(states)), last

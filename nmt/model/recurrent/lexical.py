@@ -1,5 +1,9 @@
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
+
+from nmt.model.attention import weighted_average
 
 
 class LexicalShortcut(nn.Module):
@@ -14,6 +18,8 @@ class LexicalShortcut(nn.Module):
         self.W = nn.Linear(width, width, bias=False)
         self.g = nn.Linear(width, 1)
         nn.init.constant_(self.g.bias, -2.0)  # copying starts out rare
+        self.average: Callable[[Tensor, Tensor], Tensor] = weighted_average  # an export has a faster way
 
-    def forward(self, features: Tensor, words: Tensor) -> Tensor:
+    def forward(self, features: Tensor, attention: Tensor, embedded: Tensor) -> Tensor:
+        words = self.average(attention, embedded)
         return features + self.W(torch.tanh(words)) + self.g(features).sigmoid() * words

@@ -37,7 +37,7 @@ class Seq2Seq(Model):
         memory, embedded, carried = state
         features, attention, carried = self.decoder.step(tokens, carried, memory)
         if self.lexical and attention is not None and embedded is not None:
-            features = self.lexical(features, (attention.unsqueeze(1) @ embedded).squeeze(1))
+            features = self.lexical(features, attention, embedded)
         return Step(features, attention, (memory, embedded, carried))
 
     @property

@@ -28,7 +28,7 @@ class ValidationLog(Callback):
                 writer, shown = logger.experiment, module.attention_sample
                 writer.add_text("val/samples", as_code(module.validation.samples()), step)
                 if shown and shown.alignment:
-                    with attention_figure(shown.source_tokens, shown.tokens, shown.attention) as figure:
+                    with attention_figure(*shown.by_word()) as figure:
                         writer.add_image("val/attention", pixels(figure), step, dataformats="HWC")
                 writer.flush()
         module.progress.lap(training=False)

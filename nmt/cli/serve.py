@@ -1,0 +1,47 @@
+"""nmt-serve"""
+
+import argparse
+import logging
+import socket
+
+from nmt.cli.exits import one_line_errors
+from nmt.errors import InputError, extra
+from nmt.runs.logs import log_to_terminal
+from nmt.speed.memory import tune_memory
+
+log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="nmt-serve", description="Serve models with LibreTranslate's API, and a page."
+    )
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="an export, a run's folder or a checkpoint")
+    parser.add_argument("--host", default="127.0.0.1", help="default: this machine alone; 0.0.0.0 lets others in")
+    parser.add_argument("--port", type=int, default=5000, help="default: 5000; 0 takes a free one")
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:1, ...")
+    arguments = parser.parse_intermixed_args()
+    with one_line_errors():
+        log_to_terminal()
+        tune_memory()
+        _serve(arguments.models, arguments.host, arguments.port, arguments.device)
+
+
+def _serve(models: list[str], host: str, port: int, device: str) -> None:
+    with extra("serve", "Serving"):
+        import python_multipart  # noqa: F401  forms need it
+        import uvicorn
+
+        from nmt.serve.app import build_app
+    from nmt.serve.catalog import Catalog
+
+    catalog = Catalog(models, device)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms for an acknowledgement
+    address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    server = uvicorn.Server(uvicorn.Config(build_app(catalog), log_level="warning"))
+    log.info(f"Translating {', '.join(map(' -> '.join, catalog.translators))} at {address}")
+    server.run([listener])

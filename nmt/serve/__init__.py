@@ -1,0 +1,1 @@
+"""Models behind LibreTranslate's HTTP API."""

@@ -1,0 +1,98 @@
+"""Running text as sentences, with stand-ins for the spans that a model would garble."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, count, pairwise
+
+import regex
+import sentencex
+
+from nmt.text.scripts import UNSPACED, letters_of
+
+_EMOJI = (
+    r"(?:[0-9#*]\ufe0f?\u20e3|(?![©®™])[\p{Extended_Pictographic}\p{Regional_Indicator}]"
+    r"[\p{Emoji_Modifier}\ufe0f\u200d\U000e0020-\U000e007f]*)+"
+)
+SPAN = regex.compile(
+    "|".join(
+        [
+            r"(?:[a-z]{2,10}://|www\.)(?:[^\s<>\"()。、，]|\([^\s()]*\))*(?:[^\s<>\"().,;:!?'»”’\]。、，]|\([^\s()]*\))",
+            r"(?<![A-Za-z0-9._%+\-])[A-Za-z0-9._%+\-]+@[A-Za-z0-9\-]+(?:\.[A-Za-z0-9\-]+)+",
+            r"\$?\{\{[^{}]{0,80}\}\}|\$?\{[^{}]{0,80}\}|%(?:\([A-Za-z_]+\)|\d\$)?[sd](?![a-z])",
+            rf"(?P<unread>{_EMOJI}|</?[A-Za-z]+[0-9]?(?: [^<>]{{0,200}})?/?>)",
+            r"(?<![A-Za-z0-9])[A-Za-z]*(?:\d+(?:[.,:/\-\xa0\u202f]\d+)+|\d{3,})[A-Za-z]*",  # 18:30, 12.450, A320
+        ]
+    )
+)
+LIST_MARK = regex.compile(r"\s*(?:(?:[\-*•–>]|#{1,6}|\d{1,3}[.)])\s+)*")
+ENDS_UNSPACED = regex.compile(rf"(?:{letters_of(*UNSPACED)}|[。！？，、」』])$")
+# Numbers, since nearly every corpus has some, and its translations copy them.
+STAND_INS = ("10", "20", "30", "50", "40", "15", "12")
+
+
+@dataclass(frozen=True)
+class Sentence:
+    text: str
+    read: str  # what the model gets
+    spans: dict[str, str]  # by their stand-ins
+    unread: list[str]  # emoji and tags from inside the sentence, which follow its translation
+
+
+def split_document(text: str, language: str, too_long: Callable[[str], bool]) -> list[str | Sentence]:
+    """The sentences, and as plain strings all that stays as it is. Together they are the whole text."""
+    pieces: list[str | Sentence] = []
+    for line in text.splitlines(keepends=True):
+        mark = LIST_MARK.match(line)[0]  # type: ignore[index]
+        pieces.append(mark)
+        for sentence in split_sentences(line[len(mark) :], language):
+            pieces += chain(*map(_with_edges, _short_enough(sentence, too_long)))
+    return [piece for piece in pieces if piece]
+
+
+def split_sentences(line: str, language: str) -> list[str]:
+    """Each with the spaces after it. The dots inside a span end no sentence."""
+    masked = SPAN.sub(lambda span: span[0] if span["unread"] else "X" * len(span[0]), line)
+    starts = [one["start_index"] for one in sentencex.get_sentence_boundaries(language, masked)]
+    cuts = sorted({0, *starts, len(line)})
+    return [line[start:end] for start, end in pairwise(cuts)]
+
+
+def _short_enough(text: str, too_long: Callable[[str], bool]) -> Iterator[str]:
+    """Halves a text that the model would cut off, at the comma or else the space that is nearest to its middle."""
+    if len(text) < 2 or not too_long(SPAN.sub(STAND_INS[0], text)):
+        yield text
+        return
+    masked, middle = SPAN.sub(lambda span: "\0" * len(span[0]), text), len(text) // 2
+    for pattern, reach in ((r"[,;:，、]\s*", middle / 2), (r"\s+", middle), (r"[^\0](?!\p{M})|\0(?!\0)", len(text))):
+        ends = (found.end() for found in regex.finditer(pattern, masked))
+        if cuts := [end for end in ends if abs(end - middle) < reach and end < len(text)]:
+            cut = min(cuts, key=lambda end: abs(end - middle))
+            yield from chain(_short_enough(text[:cut], too_long), _short_enough(text[cut:], too_long))
+            return
+    yield text
+
+
+def _with_edges(text: str) -> list[str | Sentence]:
+    """Spaces, emoji and tags at either end stay where they are."""
+    blanked = SPAN.sub(lambda span: " " * len(span[0]) if span["unread"] else span[0], text)
+    start, end = len(blanked) - len(blanked.lstrip()), len(blanked.rstrip())
+    if not any(map(str.isalpha, SPAN.sub("", text))):
+        return [text]
+    return [text[:start], protected(text[start:end]), text[end:]]
+
+
+def protected(text: str) -> Sentence:
+    spans: dict[str, str] = {}
+    unread: list[str] = []
+    own_numbers = regex.findall(r"\d+", SPAN.sub(" ", text))
+    free = (number for number in chain(STAND_INS, map(str, count(61))) if number not in own_numbers)
+
+    def stand_in(span: "regex.Match[str]") -> str:
+        if span["unread"]:
+            unread.append(span[0])
+            return " "
+        spans[number := next(free)] = span[0]
+        before, after = text[span.start() - 1 : span.start()], text[span.end() : span.end() + 1]
+        return " " * (before.isalnum() or before == "}") + number + " " * after.isalnum()
+
+    return Sentence(text, SPAN.sub(stand_in, text), spans, unread)
