@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 # One thread here and in every child: tiny models gain nothing from more, and sums then round alike everywhere.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every child would compile the package again
 
 
 def pytest_collection_finish():

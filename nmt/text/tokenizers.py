@@ -57,8 +57,9 @@ class Tokenizers:
         return cls(kind.train(sources, config), kind.train(targets, config))
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], main: Direction) -> Self:
-        directions = tuple(Direction(*pair) for pair in state.get("directions", [main]))
+    def from_state(cls, state: dict[str, Any], main: Direction | None = None) -> Self:
+        """A model with one direction does not store it, and takes `main`."""
+        directions = tuple(Direction(*pair) for pair in state.get("directions", [main or ()]))
         return cls(_restore(**state["source"]), _restore(**state["target"]), tuple(state.get("tags", ())), directions)
 
     def state(self) -> dict[str, Any]:

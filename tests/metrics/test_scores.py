@@ -5,10 +5,12 @@ from sacrebleu.significance import PairedTest
 from torchmetrics.functional.text.rouge import rouge_score
 
 from nmt.config.schema import BleuConfig
+from nmt.data.corpus import Corpus
 from nmt.evaluation.result import Evaluation, Output
 from nmt.metrics.overlap import overlap_metrics
 from nmt.metrics.rouge import rouge
 from nmt.metrics.significance import half_interval, paired_p_value, resampled_scores
+from nmt.reports.analysis import lost_numbers, repetition_rate
 from tests.support import reversal_pairs
 
 REFERENCES = [target.title() for _, target in reversal_pairs(60)]
@@ -26,6 +28,8 @@ def test_batches_add_up_to_sacrebleus_scores():
             "bleu": sacrebleu.corpus_bleu(OUTPUTS, references, lowercase=True).score,
             "chrf": sacrebleu.CHRF(lowercase=True).corpus_score(OUTPUTS, references).score,
             "chrfpp": sacrebleu.CHRF(lowercase=True, word_order=2).corpus_score(OUTPUTS, references).score,
+            "length_ratio": sacrebleu.corpus_bleu(OUTPUTS, references, lowercase=True).ratio,
+            "length_ratio_chars": len("".join(OUTPUTS).replace(" ", "")) / len("".join(REFERENCES).replace(" ", "")),
             "loss": 1.5,
             "perplexity": 4.481689,
         }
@@ -83,3 +87,15 @@ def test_intervals_and_p_values_are_sacrebleus():
 )
 def test_the_script_chooses_the_tokeniser(language, text, tokeniser):
     assert f"tok:{tokeniser}|" in overlap_metrics(BleuConfig(True, None), language, [text])["bleu"].signature(1)
+
+
+def test_repetitions_and_lost_numbers_are_counted_against_the_reference():
+    rows = [
+        ("Ho 1.000 libri e 7 penne", "I have 1,000 books and 7 pens", "I have 1000 books and pens"),
+        ("nel 1999", "in that year", "in the end in the end"),
+        ("12 e 12", "on and on and on , 12 and 12", "on and on and on , 12"),
+        ("a", "b", "b"),
+    ]
+    sources, references, outputs = map(list, zip(*rows, strict=True))
+    evaluation = Evaluation(Corpus(sources, [references]), outputs, BleuConfig(True, None), "en")
+    assert repetition_rate(evaluation) == 25 and lost_numbers(evaluation) == (2, 4)

@@ -175,7 +175,8 @@ def test_epochs_count_towards_the_limit_that_comes_first(corpus):
 
 
 @pytest.mark.parametrize(
-    "settings", ["model=bahdanau", "model=luong model.cell=gru", "experiment=best", "experiment=transformer"]
+    "settings",
+    ["model=bahdanau", "model=luong model.cell=gru", "experiment=best", "experiment=transformer data.batch_tokens=200"],
 )
 def test_bf16_trains_and_evaluates_to_the_same_score(corpus, settings):
     train("run", corpus, *settings.split(), "trainer.precision=bf16-mixed", "trainer.max_epochs=2")
@@ -187,7 +188,8 @@ def test_bf16_trains_and_evaluates_to_the_same_score(corpus, settings):
 
 def test_fine_tuning_starts_from_the_weights_and_tokenizers(trained):
     support.write_pairs(Path("new.tsv"), [(f"{a} zork", b) for a, b in support.reversal_pairs(50, seed=9)])
-    train("run", "new.tsv", f"init_from={trained}", "model=luong", "optimizer.lr=1e-30", "trainer.max_epochs=1")
+    settings = "model=luong", "optimizer.lr=1e-30", "trainer.max_epochs=1", "tokenizer.extend=false"
+    train("run", "new.tsv", f"init_from={trained}", *settings)
     torch.testing.assert_close(weights_of(Path("run", BEST)), weights_of(trained / BEST))
     assert read_json("run/metrics.json")["data/source_vocab"] == 12
     assert call("train", "resume=run", "trainer.max_epochs=2").code == 0
