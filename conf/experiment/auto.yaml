@@ -9,6 +9,6 @@ data: {batch_tokens: auto, joined: auto}
 loss: {rdrop: auto}
 optimizer: {weight_decay: 0.2, average: 0.99}
 schedule: {decay: 0.75}
-search: {no_repeat_ngram: 4, mbr_samples: auto, mbr_beta: auto, length_penalty: auto}
+search: {no_repeat_ngram: 4, beam_size: auto, mbr_samples: auto, mbr_beta: auto, length_penalty: auto}
 bleu: {lowercase: false}
 trainer: {max_steps: auto, max_epochs: -1}

@@ -7,7 +7,12 @@ from nmt.config.parsing import assign, flatten, parse
 from nmt.config.schema import Config
 
 # Chosen on the validation split, after training. Until then they have these values.
-SEARCH_STAND_INS = {"search.mbr_samples": 0, "search.mbr_beta": 1.0, "search.length_penalty": 1.0}
+SEARCH_STAND_INS = {
+    "search.beam_size": 5,
+    "search.mbr_samples": 0,
+    "search.mbr_beta": 1.0,
+    "search.length_penalty": 1.0,
+}
 _DROPOUTS = ("model.dropout", "model.embedding_dropout", "model.hidden_dropout", "model.output_dropout")
 _CHARACTERS_PER_TOKEN = 3.5
 
@@ -20,10 +25,10 @@ class CorpusSize:
     short_sentences: bool  # whether training sentences are much shorter than validation sentences
 
 
-def rule(size: CorpusSize) -> dict[str, Any]:
-    """docs/low-resource.md prints it."""
+def rule(size: CorpusSize, batch_tokens: int | None = None) -> dict[str, Any]:
+    """docs/low-resource.md prints it. `batch_tokens` is the user's, if they gave one."""
     small, large = size.pairs < 5_000, size.pairs > 30_000
-    batch_tokens = 3000 if large else 1000 if small else 2000
+    batch_tokens = batch_tokens or (3000 if large else 1000 if small else 2000)
     epochs = 60 * size.characters / _CHARACTERS_PER_TOKEN
     tokens = min(epochs, 9e6 if large else 7e6)
     scores = dict.fromkeys(("select_by", "early_stopping.monitor"), "val/bleu" if large else "val/chrf")
@@ -41,11 +46,12 @@ def with_stand_ins(values: dict[str, Any]) -> dict[str, Any]:
     """Lists under `auto` the keys that say so, and gives them values that can be checked before the corpus is read."""
     stand_ins, settings = rule(CorpusSize(10_000, 10**6, 100, False)) | SEARCH_STAND_INS, flatten(values)
     if "tokenizer" in values and (keys := [key for key in stand_ins if settings.get(key) == "auto"]):
-        if settings.get("tokenizer.name") != "subword":
-            stand_ins["tokenizer.dropout"] = 0.0
+        settled = {} if settings.get("tokenizer.name") == "subword" else {"tokenizer.dropout": 0.0}
+        if settings.get("trainer.max_epochs") not in (-1, None):  # the user has said how long
+            settled["trainer.max_steps"] = -1
         for key in keys:
-            assign(values, key, stand_ins[key])
-        values["auto"] = keys
+            assign(values, key, (stand_ins | settled)[key])
+        values["auto"] = [key for key in keys if key not in settled]
     return values
 
 
@@ -53,6 +59,5 @@ def with_choices(config: Config, choices: dict[str, Any]) -> Config:
     """Takes those of the `choices` that were left to `auto`."""
     values = asdict(config)
     for key in choices.keys() & config.auto:
-        if key != "tokenizer.dropout" or config.tokenizer.name == "subword":
-            assign(values, key, choices[key])
+        assign(values, key, choices[key])
     return parse(Config, values | {"auto": [key for key in config.auto if key not in choices]})

@@ -35,6 +35,9 @@ from nmt.errors import InputError
 T = TypeVar("T")
 
 
+READING_KEYS = ("columns", "encoding", "delimiter", "quoted", "max_examples")  # they describe a file, not the model
+
+
 @dataclass(frozen=True)
 class ExtraConfig:
     """One further corpus. Its defaults stand here, since its name is the user's."""

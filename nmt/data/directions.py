@@ -52,6 +52,11 @@ def warn_if_reversed(train: Corpus, name: str, held_out: Corpus) -> None:
         )
 
 
+def looks_like_sources(train: Corpus, sentences: Sequence[str]) -> bool:
+    source, target, other = map(_trigrams, (train.sources, train.targets, sentences))
+    return _cosine(other, source) - _cosine(other, target) > _CLEARLY
+
+
 def _trigrams(sentences: Sequence[str]) -> Counter[str]:
     text = " ".join(sentences[:: len(sentences) // _SAMPLE + 1]).lower()
     return Counter(text[start : start + 3] for start in range(len(text) - 2))

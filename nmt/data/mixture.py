@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nmt.config.schema import DataConfig, ExtraConfig
+from nmt.config.schema import READING_KEYS, DataConfig, ExtraConfig
 from nmt.data.corpus import Corpus
 from nmt.data.download import local_path
 from nmt.data.files import read_lines
@@ -18,14 +18,13 @@ from nmt.data.odd_pairs import drop_odd_pairs
 from nmt.data.reader import read_corpus
 from nmt.data.splits import Splits, random_subset
 from nmt.errors import InputError
-from nmt.text.languages import standard
+from nmt.text.languages import same_language, standard
 from nmt.text.normalize import clean, sentence_hashes
 from nmt.text.tokenizers import Direction
 
 log = logging.getLogger(__name__)
 
 BACK_TRANSLATED = "back-translated"  # the tag of such pairs, unless the user names another
-_READING_KEYS = ("columns", "encoding", "delimiter", "quoted", "max_examples")
 _JOINED_POOL = 4  # times as many as an epoch takes, so that epochs differ
 _MOST_JOINED = 200_000
 
@@ -55,17 +54,27 @@ def load_parts(config: DataConfig, splits: Splits) -> list[Part]:
         held_out = [splits.val, splits.test, *(part.val for part in extras if part.val)]
         hashes = sentence_hashes(text for one in held_out for side in (one.sources, *one.references) for text in side)
         extras = [_weighed(_without(part, hashes), config, len(main.corpus)) for part in extras]
+    extras += [_joined(main, config)] if config.joined else []
     parts = [main, *extras]
     if config.both_ways:
         if main.direction.source == main.direction.target:
             raise InputError("data.both_ways needs two different language codes; qaa and qab are free for any use")
-        real = [part for part in extras if not wanted[part.name].synthetic]
+        real = [part for part in extras if part.derived or not wanted[part.name].synthetic]
         parts += [main.reversed(reverse_name(main.direction)), *(one.reversed(f"{one.name}-reversed") for one in real)]
-    return [*parts, _joined(main, config)] if config.joined else parts
+    return parts
 
 
 def reverse_name(main: Direction) -> str:
     return "-".join(main.reversed())
+
+
+def score_groups(parts: Sequence[Part]) -> Iterator[tuple[str, Part]]:
+    """The parts that have validation pairs, each under its direction's name or, if that is taken, under its own."""
+    taken = {"-".join(parts[0].direction), *(part.name for part in parts)}
+    for part in (part for part in parts if part.val):
+        name = part.name if (direction := "-".join(part.direction)) in taken else direction
+        taken.add(name)
+        yield name, part
 
 
 def epoch_sizes(parts: Sequence[Part]) -> list[int]:
@@ -90,8 +99,12 @@ def _about(name: str) -> Iterator[None]:
         yield
     except InputError as error:  # the reader's advice names the main corpus's keys
         advice = str(error)
-        for key in (*_READING_KEYS, "source_lang", "target_lang"):
+        for key in (*READING_KEYS, "source_lang", "target_lang"):
             advice = advice.replace(f"data.{key}", f"data.extra.{name}.{key}")
+        if f"{name}.columns" in advice:
+            advice += (
+                f". If it is in other languages, set data.extra.{name}.source_lang or data.extra.{name}.target_lang"
+            )
         raise InputError(f"data.extra.{name}: {advice}") from error
 
 
@@ -105,13 +118,16 @@ def _read_extra(name: str, extra: ExtraConfig, config: DataConfig, main: Part) -
         named = None, None  # the reader checks that they run the right way
     choices = zip((extra.source_lang, extra.target_lang), named, main.direction.codes, strict=True)
     source, target = (given or found or usual for given, found, usual in choices)
-    keys = {key: asdict(extra)[key] for key in _READING_KEYS}
+    keys = {key: asdict(extra)[key] for key in READING_KEYS}
     own = replace(config, source_lang=source, target_lang=target, **keys)
     with _about(name):
         corpus = read_corpus(extra.path, own)[0]
         corpus = corpus.select(sorted(random_subset(len(corpus), own))) if own.max_examples else corpus
         corpus, dropped = drop_odd_pairs(corpus, config.drop)
         val = read_corpus(extra.val, own, held_out=True)[0] if extra.val else None
+    if corpus.languages and not (extra.source_lang or extra.target_lang or extra.synthetic):
+        pairs = zip((source, target), corpus.languages, strict=True)
+        source, target = (usual if not usual or same_language(usual, found) else found for usual, found in pairs)
     if count := sum(dropped.values()):
         log.info(f"data.drop left out {count:,} pairs of data.extra.{name}")
     spellings = {standard(code): code for code in main.direction}  # so that it and ita get one tag

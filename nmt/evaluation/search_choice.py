@@ -25,9 +25,10 @@ def best_search(engine: Engine, val: Corpus, config: Config) -> dict[str, Any]:
     """The highest BLEU plus chrF among the searches whose output has about the references' length."""
     corpus = val.select(range(0, len(val), -(-len(val) // _SENTENCES)))
     open_keys = {key.removeprefix("search.") for key in config.auto}
-    sizes = (0, _MBR_SAMPLES) if "mbr_samples" in open_keys else (config.search.mbr_samples,)
+    either = {"beam_size", "mbr_samples"} <= open_keys and not config.search.sample  # typing one chooses that search
+    sizes = (0, _MBR_SAMPLES) if either else (config.search.mbr_samples,)
     log.info(f"Choosing the search on {len(corpus):,} validation sentences:")
-    starts = [replace(config.search, mbr_samples=0 if config.search.sample else size) for size in sizes]
+    starts = [replace(config.search, mbr_samples=size) for size in sizes]
     tried = [one for start in starts for one in _towards_the_right_length(engine, corpus, config, start, open_keys)]
 
     def merit(one: tuple[SearchConfig, dict[str, float]]) -> tuple[float, float]:

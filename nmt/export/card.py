@@ -24,6 +24,7 @@ def write_card(path: Path, header: Header, description: dict[str, Any], paramete
         config=header.config,
         tokenizers=header.tokenizers,
         distinct_sources=len(header.source_hashes),
+        synthetic=[name for name, extra in header.config.data.extra.items() if extra.synthetic],
         precision=description["precision"],
         parameters=parameters,
         scores=scores,

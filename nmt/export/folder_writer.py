@@ -1,5 +1,6 @@
 """Writing an export's folder, whole or not at all."""
 
+import hashlib
 import logging
 import os
 import shutil
@@ -13,7 +14,7 @@ from nmt.export.card import write_card
 from nmt.export.checking import Check, check, page_search
 from nmt.export.web_page import offline_page
 from nmt.inference.checkpoint import Checkpoint, load_checkpoint
-from nmt.inference.exported import DESCRIPTION, ENCODER, FORMAT, STEP
+from nmt.inference.exported import DESCRIPTION, ENCODER, FORMAT, STEP, read_description
 from nmt.inference.loading import load_models
 from nmt.inference.torch_backend import build_engine
 from nmt.runs.folder import RunFolder
@@ -27,11 +28,7 @@ _FILES = {DESCRIPTION, ENCODER, STEP, CARD, PAGE}
 
 
 def export(location: Path, folder: Path, precision: str, with_page: bool) -> None:
-    present = (
-        {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name} if folder.exists() else set()
-    )
-    if present and not (DESCRIPTION in present and present <= _FILES):
-        raise InputError(f"{folder} exists and holds more than an export: choose a new folder")
+    present = _replaceable(folder)
     checkpoint = load_checkpoint(location)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
@@ -39,6 +36,7 @@ def export(location: Path, folder: Path, precision: str, with_page: bool) -> Non
         result = _write(checkpoint, draft, precision, with_page)
         if folder.exists():  # the folder itself stays, as a shell may stand in it
             for name in present - {path.name for path in draft.iterdir()}:
+                log.warning(f"Removed the earlier export's {name}, which held the earlier model")
                 (folder / name).unlink()
             for path in draft.iterdir():
                 os.replace(path, folder / path.name)
@@ -51,6 +49,20 @@ def export(location: Path, folder: Path, precision: str, with_page: bool) -> Non
         f"{path.name} {path.stat().st_size / 1e6:.1f} MB" for path in sorted(folder.iterdir()) if path.name != CARD
     )
     log.info(f"Wrote {short_path(folder)}: {', '.join(sizes)}")
+
+
+def _replaceable(folder: Path) -> set[str]:
+    """The files of an earlier export. Anything of the user's own is a reason to stop."""
+    present = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    if folder.is_file() or (present and not (DESCRIPTION in present and STEP in present and present <= _FILES)):
+        raise InputError(f"{folder} exists and holds more than an export: choose a new folder")
+    if CARD in present and read_description(folder).get("card_sha256") != _digest(folder / CARD):
+        raise InputError(f"{folder / CARD} has been edited, and would be lost: move it away, or choose a new folder")
+    return present
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool) -> Check:
@@ -66,10 +78,9 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool
     }
     original, description = build_engine([checkpoint], "cpu", "32-true"), _description(checkpoint, metrics, precision)
     write_json(folder / DESCRIPTION, description)
+    model = checkpoint.build_model().float()
     try:
-        for name, graph in zip(
-            (ENCODER, STEP), trace(checkpoint.build_model().float(), tokenizers.unwritable), strict=True
-        ):
+        for name, graph in zip((ENCODER, STEP), trace(model, tokenizers.unwritable), strict=True):
             if precision == "int8":
                 quantize(graph, products=name == STEP)
             (folder / name).write_bytes(graph.SerializeToString())
@@ -80,8 +91,8 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
         names = f"model.architecture={config.model.architecture} with model.attention={config.model.attention}"
         raise InputError(f"Cannot export {names}. {cause}") from error
-    parameters = sum(weight.numel() for weight in checkpoint.build_model().parameters())
-    write_card(folder / CARD, checkpoint.header, description, parameters, result)
+    write_card(folder / CARD, checkpoint.header, description, sum(x.numel() for x in model.parameters()), result)
+    write_json(folder / DESCRIPTION, description | {"card_sha256": _digest(folder / CARD)})
     if with_page:
         scores, search = description["scores"], page_search(config.search)
         if search != config.search and result.scores:  # the page's own search has been scored on validation alone

@@ -92,6 +92,7 @@ def _settings(tokenizers: Tokenizers, search: SearchConfig) -> dict[str, Any]:
         "singleQuotation": spacing.SINGLE_QUOTATION,
         "quotation": spacing.QUOTATION,
         "inAWord": pieces.IN_A_WORD,
+        "word": restoring.WORD,
         "span": documents.SPAN,
         "listMark": documents.LIST_MARK,
     }

@@ -37,7 +37,7 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 class OnnxBackend:
     device_type = "cpu"
-    captured_greedy = None
+    captured_greedy: Any = None
 
     def __init__(self, folder: Path) -> None:
         self._encoder, self._step = (_load_graph(folder / name) for name in (ENCODER, STEP))

@@ -9,8 +9,9 @@ from typing import Any
 
 from nmt.config.compose import load_config
 from nmt.config.parsing import assign, flatten, parse
-from nmt.config.schema import Config, EvaluateConfig
+from nmt.config.schema import READING_KEYS, Config, EvaluateConfig, ExtraConfig
 from nmt.data.corpus import Corpus
+from nmt.data.headers import languages_in_names
 from nmt.data.reader import read_corpus
 from nmt.data.splits import load_own_split, random_subset
 from nmt.errors import InputError
@@ -23,12 +24,12 @@ from nmt.reports.page import judging_score, write_report
 from nmt.reports.system import LoadedModel, System
 from nmt.runs.formatting import short_path
 from nmt.storage import write_json
-from nmt.text.languages import same_language
+from nmt.text.languages import closest, same_language
 from nmt.text.tokenizers import Direction
 
 log = logging.getLogger(__name__)
 
-_FILE_DEFAULTS = {"columns": None, "encoding": "utf-8", "delimiter": None, "quoted": None, "max_examples": None}
+_FILE_DEFAULTS = {key: getattr(ExtraConfig, key) for key in READING_KEYS}
 
 
 def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
@@ -37,15 +38,23 @@ def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     models, baselines = _load(settings.checkpoint), None if baseline_file else _load(settings.baseline)
     first = models or baselines
     config = _configured(first, settings)
-    if first and settings.to and settings.data["test"]:
-        config = _in_direction(config, first.tokenizers.direction(settings.to), settings)
+    direction = _direction(first, settings) if first else None
+    if direction and settings.data["test"]:
+        config = _in_direction(config, direction, settings)
     corpus, rows, data_name = _corpus(settings, config, first)
-    config = config.with_languages(*corpus.languages or (None, None))
-    if first and settings.to and not settings.data["test"]:
-        main, wanted = first.tokenizers.directions[0], first.tokenizers.direction(settings.to)
-        if wanted not in (main, main.reversed()):
-            raise InputError(f"The run's own corpus has no {wanted.target}: name other data with data.test")
-        corpus, config = corpus if wanted == main else corpus.reversed(), _in_direction(config, wanted, settings)
+    config = config.with_languages(None, None if first else settings.to).with_languages(
+        *corpus.languages or (None, None)
+    )
+    if first and direction and not settings.data["test"]:
+        if direction not in (main := first.tokenizers.directions[0], main.reversed()):
+            raise InputError(f"The run's own corpus has no {direction.target}: name other data with data.test")
+        corpus, config = corpus if direction == main else corpus.reversed(), _in_direction(config, direction, settings)
+    if baselines and not _direction_into(baselines, language := config.data.target_lang):
+        written = baselines.tokenizers.directions[0].codes[1]
+        if language and written and direction:
+            raise InputError(f"The baseline translates into {written}, not {language}")
+        if language and written:
+            log.warning(f"The baseline translates into {written}, not {language}")
     overlap_metrics(config.bleu, config.data.target_lang)  # a tokeniser that is not installed fails before the work
     for file in filter(None, (settings.hypotheses, baseline_file)):
         if Path(str(file)).resolve() in [
@@ -61,11 +70,7 @@ def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     subset = corpus if len(rows) == len(corpus) else corpus.select(rows)
     system = _run(models, config, settings, subset) if models else from_file(settings.hypotheses)
     if baselines:  # with its own search, unless that is overridden, but scored in the same way
-        own = _configured(baselines, settings)
-        written = {direction.codes[1] for direction in baselines.tokenizers.directions}
-        if own.data.target_lang and config.data.target_lang not in (None, *written):
-            log.warning(f"The baseline translates into {own.data.target_lang}, not {config.data.target_lang}")
-        baseline = _run(baselines, replace(config, search=own.search), settings, subset)
+        baseline = _run(baselines, replace(config, search=_configured(baselines, settings).search), settings, subset)
     system.evaluation.write(folder)
     figures = write_report(folder / "report.html", data_name, config, system, baseline)
     metrics: dict[str, Any] = system.evaluation.tagged(settings.split) | {f"data/{settings.split}_pairs": len(rows)}
@@ -109,6 +114,23 @@ def _given(group: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in group.items() if value is not None}
 
 
+def _direction(models: Models, settings: EvaluateConfig) -> Direction | None:
+    """The one that `to`, the languages or the files' names ask for. None where there is nothing to choose."""
+    if not (settings.to or models.tokenizers.directions[1:]):
+        return None
+    files = settings.data["test"] if isinstance(settings.data["test"], list) else []
+    named = (files[1:] and languages_in_names(*map(Path, files[:2]))) or (None, None)
+    source = settings.data["source_lang"] or named[0]
+    wanted = models.tokenizers.direction(settings.to or settings.data["target_lang"] or named[1])
+    exact = (one for one in models.tokenizers.directions if source and same_language(one.source, source))
+    return next((one for one in exact if one.target == wanted.target), wanted)
+
+
+def _direction_into(models: Models, language: str | None) -> Direction | None:
+    found = closest(language, {one: one.target for one in models.tokenizers.directions}) if language else []
+    return found[0] if found else None
+
+
 def _in_direction(config: Config, direction: Direction, settings: EvaluateConfig) -> Config:
     source, target = settings.data["source_lang"] or direction.codes[0], direction.codes[1]
     return replace(config, data=replace(config.data, source_lang=source, target_lang=target))
@@ -137,9 +159,8 @@ def _run(models: Models, config: Config, settings: EvaluateConfig, corpus: Corpu
     trainer, language = settings.trainer, config.data.target_lang
     device = f"cuda:{trainer.devices[0]}" if isinstance(trainer.devices, list) else trainer.accelerator
     engine = models.engine(device, trainer.precision and str(trainer.precision))
-    known = (one.target for one in models.tokenizers.directions if language and same_language(one.target, language))
-    direction = models.tokenizers.direction(
-        settings.to if models.tokenizers.directions[1:] and settings.to else next(known, None)
+    direction = _direction_into(models, language) or models.tokenizers.direction(
+        settings.to if settings.to == "source" else None
     )
     evaluation = evaluate(engine, HeldOut("", corpus, direction), config.search, config.bleu)
     model = LoadedModel(engine, config.search, models.source_hashes, direction.target)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from starlette.exceptions import HTTPException as AnyHTTPException
 
 from nmt.errors import InputError
@@ -22,7 +22,7 @@ MOST_CHARACTERS = 10_000
 MOST_ALTERNATIVES = 10
 
 Text = Annotated[str, Field(pattern="")]  # a pattern makes pydantic refuse half of a surrogate pair
-Alternatives = Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)]
+Alternatives = Annotated[int, BeforeValidator(lambda count: count or 0), Field(ge=0, le=MOST_ALTERNATIVES)]
 T = TypeVar("T", bound=BaseModel)
 
 

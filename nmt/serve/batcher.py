@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from nmt.inference.restoring import Restored
@@ -53,8 +54,8 @@ class Batcher:
         while self._waiting:
             task, batch = self._waiting[0].task, self._take()
             sentences = [sentence for request in batch for sentence in request.sentences]
-            arguments = task.translator.options, sentences, task.alternatives, task.aligned
-            done = asyncio.get_running_loop().run_in_executor(self._thread, *arguments)
+            work = partial(task.translator.options, sentences, task.alternatives, task.aligned)
+            done = asyncio.get_running_loop().run_in_executor(self._thread, work)
             await asyncio.wait([done])
             first = 0
             for request in batch:

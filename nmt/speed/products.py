@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_CPU_NAME = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")  # older releases cannot say
+_CPU_NAME = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
 _MKL_IS_SLOW = torch.backends.cpu.get_cpu_capability() == "AVX512" and "Intel" not in _CPU_NAME
 _SMALLEST = 2**24  # multiplications; below this, oneDNN's set-up costs more than it saves
 

@@ -13,14 +13,18 @@ _EMOJI = (
     r"(?:[0-9#*]\ufe0f?\u20e3|(?![©®™])[\p{Extended_Pictographic}\p{Regional_Indicator}]"
     r"[\p{Emoji_Modifier}\ufe0f\u200d\U000e0020-\U000e007f]*)+"
 )
+_URL_START = r"[A-Za-z]{2,10}://|www\.|(?<![A-Za-z0-9.@\-])[A-Za-z0-9\-]+(?:\.[A-Za-z0-9\-]+)*\.(?:[a-z]{2,6}(?=/)|co(?=m\b)|or(?=g\b))"
 SPAN = regex.compile(
     "|".join(
         [
-            r"(?:[a-z]{2,10}://|www\.)(?:[^\s<>\"()。、，]|\([^\s()]*\))*(?:[^\s<>\"().,;:!?'»”’\]。、，]|\([^\s()]*\))",
             r"(?<![A-Za-z0-9._%+\-])[A-Za-z0-9._%+\-]+@[A-Za-z0-9\-]+(?:\.[A-Za-z0-9\-]+)+",
-            r"\$?\{\{[^{}]{0,80}\}\}|\$?\{[^{}]{0,80}\}|%(?:\([A-Za-z_]+\)|\d\$)?[sd](?![a-z])",
+            rf"(?:{_URL_START})" r"(?:[^\s<>\"()。、，]|\([^\s()]*\))*(?:[^\s<>\"().,;:!?'»”’\]。、，]|\([^\s()]*\))",
+            r"\$?\{\{[^{}]{0,80}\}\}|\$?\{[^{}]{0,80}\}",
+            r"(?<!\d)%(?:(?:\([A-Za-z_]+\)|\d\$)?\d*(?:\.\d+)?[sdf](?![a-z])|\d(?!\d))",  # %s, %.2f, %1
             rf"(?P<unread>{_EMOJI}|</?[A-Za-z]+[0-9]?(?: [^<>]{{0,200}})?/?>)",
-            r"(?<![A-Za-z0-9])[A-Za-z]*(?:\d+(?:[.,:/\-\xa0\u202f]\d+)+|\d{3,})[A-Za-z]*",  # 18:30, 12.450, A320
+            r"\+\d[\d \-]{6,20}\d",  # a telephone number
+            # 18:30, $12.450, A320, 100%
+            r"(?<![A-Za-z0-9])\p{Sc}?[A-Za-z]*(?:\d+(?:[.,:/\-\xa0\u202f]\d+| \d{3}(?!\d))+|\d{3,})[A-Za-z]*[%\p{Sc}]?",
         ]
     )
 )
@@ -41,7 +45,7 @@ class Sentence:
 def split_document(text: str, language: str, too_long: Callable[[str], bool]) -> list[str | Sentence]:
     """The sentences, and as plain strings all that stays as it is. Together they are the whole text."""
     pieces: list[str | Sentence] = []
-    for line in text.splitlines(keepends=True):
+    for line in (cell for row in text.splitlines(keepends=True) for cell in regex.split(r"(?<=\t)", row)):
         mark = LIST_MARK.match(line)[0]  # type: ignore[index]
         pieces.append(mark)
         for sentence in split_sentences(line[len(mark) :], language):

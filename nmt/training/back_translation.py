@@ -40,7 +40,9 @@ def back_translate(config: Config, folder: RunFolder, device: str) -> None:
         sources, targets = _files(folder, name)
         if sources.exists():
             continue
-        sentences, parts = read_monolingual(name, config.data), sources.with_suffix(".parts")
+        if not targets.exists():  # the run's own copy, so that a resumed one goes on with the same lines
+            write_lines(targets, read_monolingual(name, config.data))
+        sentences, parts = read_lines(targets, "utf-8"), sources.with_suffix(".parts")
         translator = Translator.load(folder.first_stage.best, device=device, sample=True, seed=config.seed)
         chunks = {first: parts / f"{first}.txt" for first in range(0, len(sentences), _CHUNK)}
         for first, path in chunks.items():
@@ -50,7 +52,6 @@ def back_translate(config: Config, folder: RunFolder, device: str) -> None:
                 )
                 write_lines(path, [best.text for (best,) in found])
             log.info(f"Back-translated {min(first + _CHUNK, len(sentences)):,} of {len(sentences):,} lines of {name}")
-        write_lines(targets, sentences)
         write_lines(sources, (line for path in chunks.values() for line in read_lines(path, "utf-8")))
         for path in parts.iterdir():
             path.unlink()

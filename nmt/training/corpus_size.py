@@ -22,7 +22,7 @@ def sized_to_corpus(data: TranslationDataModule) -> TranslationDataModule:
         alphabet=len(set().union(*train.sources, *train.targets)),
         short_sentences=_mean_length(val.targets) > _MUCH_LONGER * _mean_length(train.targets),
     )
-    choices = rule(size)
+    choices = rule(size, None if "data.batch_tokens" in keys else data.config.data.batch_tokens)
     data.config = with_choices(data.config, choices)
     if data.config.data.joined:
         del data.parts  # they are read again, with the joined pairs

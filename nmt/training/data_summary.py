@@ -20,7 +20,8 @@ def describe_data(data: TranslationDataModule) -> dict[str, int]:
     log.info("Pairs: {:,} train, {:,} validation, {:,} test".format(*figures.values()))
     log.info(f"Vocabularies: {source_size:,} source, {target_size:,} target")
     for part, size in zip(data.parts[1:], epoch_sizes(data.parts)[1:], strict=True):
-        figures[f"extra/{part.name}/pairs"], figures[f"extra/{part.name}/left_out"] = len(part.corpus), part.left_out
+        if not part.derived:
+            figures |= {f"extra/{part.name}/pairs": len(part.corpus), f"extra/{part.name}/left_out": part.left_out}
         tag = f", tagged {part.tag}" * bool(part.tag)
         left_out = f"; left out {part.left_out:,} that stand in validation or test" * bool(part.left_out)
         log.info(

@@ -12,7 +12,7 @@ from nmt.config.limits import MAX_SENTENCE_TOKENS
 from nmt.config.schema import Config
 from nmt.data.batching import Batch, TrainingBatches, TrainingPairs
 from nmt.data.corpus import Corpus
-from nmt.data.mixture import Part, epoch_sizes, load_parts, reverse_name
+from nmt.data.mixture import Part, epoch_sizes, load_parts, reverse_name, score_groups
 from nmt.data.sequences import Sequences
 from nmt.data.splits import Splits, load_splits, require_unchanged, split_pairs
 from nmt.errors import InputError
@@ -40,7 +40,8 @@ class TranslationDataModule(LightningDataModule):
         pairs: Iterable[Sequence[str]] | None = None,
     ) -> None:
         super().__init__()
-        self.config = config
+        tagged = tokenizers and tokenizers.directions[1:]  # their tags name languages
+        self.config = config.with_languages(*tokenizers.directions[0].codes) if tokenizers and tagged else config
         self._given_tokenizers, self._expected = tokenizers, fingerprint
         if pairs is not None:
             self.splits = split_pairs(pairs, config.data)
@@ -57,7 +58,8 @@ class TranslationDataModule(LightningDataModule):
         return TrainingBatches(self.pairs, self.config.data, self.config.seed, *self._place(), accumulate)
 
     def val_dataloader(self) -> "_Loader":
-        return self._scored_batches([HeldOut(one.name, one.val, one.direction) for one in self.parts if one.val], 1)
+        sets = [HeldOut(name, part.val, part.direction) for name, part in score_groups(self.parts) if part.val]
+        return self._scored_batches(sets, 1)
 
     def test_dataloader(self) -> "_Loader":
         return self._scored_batches(self.test_sets, self.config.search.width)

@@ -4,7 +4,9 @@ import logging
 from dataclasses import asdict, replace
 
 from nmt.config.schema import Config
+from nmt.data.directions import looks_like_sources
 from nmt.data.mixture import read_monolingual
+from nmt.errors import InputError
 from nmt.runs.folder import RunFolder
 from nmt.runs.job_spec import is_first_rank
 from nmt.training.back_translation import (
@@ -28,10 +30,13 @@ class Stages:
         if not monolingual_names(config):
             self._run = Run(config, folder, resuming)
         elif not (resuming and folder.first_stage.metrics_file.exists()):
-            for name in monolingual_names(config):  # so that a bad file is refused before any training
-                read_monolingual(name, config.data)
             log.info("Stage 1 of 3: a model of both directions")
             self._first = Run(first_stage(config), folder.first_stage, resuming)
+            for name in monolingual_names(config):  # so that a bad file is refused before any training
+                if looks_like_sources(self._first.data.splits.train, read_monolingual(name, config.data)):
+                    raise InputError(
+                        f"data.extra.{name}.monolingual is in the source language, and must be in the target"
+                    )
         self.config = self._run.config if self._run else config
 
     def train(self, swept: dict[str, str]) -> Run:

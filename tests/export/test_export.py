@@ -86,6 +86,8 @@ def test_without_a_network_the_rest_is_written_and_a_folder_of_the_users_is_left
     result = call("export", "lone.ckpt", "out")
     assert result.code == 0 and "There is no translate.html" in result.out and "run this command again" in result.out
     assert Translator.load("out").translate(["ba ca da"]) == Translator.load(trained).translate(["ba ca da"])
+    Path("out/README.md").write_text("Licence: ours")
+    assert "has been edited" in call("export", trained, "out").error
     Path("out/notes.txt").touch()
     assert "holds more than an export" in call("export", trained, "out").error
 

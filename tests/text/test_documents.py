@@ -21,6 +21,7 @@ SPANS = [
     "12.450",
     "A320",
 ]
+SPANS += ["HTTPS://A.IT/B", "example.com/a", "altro.org", "%.2f", "%1", "$1200", "+39 055 123 4567", "100%"]
 SPANS += ["👩‍👩‍👧", "👍🏽", "🇵🇪", "<b>"]
 TEXTS = st.lists(
     st.sampled_from([*SPANS, "ba", "Ca da", "字", ".", "? ", ", ", " ", "\t", "\n", "\r\n", "- ", "7"])
@@ -32,6 +33,12 @@ def test_the_pieces_are_the_whole_text(text, longest):
     pieces = split_document(text, "en", lambda part: len(part) > longest)
     assert "".join(piece if isinstance(piece, str) else piece.text for piece in pieces) == text
     assert all("\n" not in piece.text for piece in pieces if isinstance(piece, Sentence))
+
+
+@pytest.mark.parametrize("span", SPANS[:-4])
+def test_a_span_is_protected_whole_and_a_tab_stays(span):
+    first, tab, _ = split_document(f"Vedi {span}, ora\tqui", "it", lambda _: False)
+    assert (first.read, first.spans, tab) == ("Vedi 10, ora", {"10": span}, "\t")
 
 
 def test_sentences_end_by_the_languages_rules_and_never_inside_a_span():
@@ -47,6 +54,8 @@ def test_sentences_end_by_the_languages_rules_and_never_inside_a_span():
     "output, attention, expected",
     [
         ("▁I ▁have ▁1 0 .", [0, 0, 0, 0, 0], "I have 12.450."),
+        ("▁I ▁have ▁1 0.", [0, 0, 0, 0], "I have 12.450."),
+        ("▁I ▁have ▁1 00.", [0, 0, 0.3, 0.3], "I have 12.450."),
         ("▁I ▁have ▁ten .", [0, 0, 0.9, 0], "I have 12.450."),
         ("▁I ▁have ▁books .", [0, 0.1, 0.3, 0], "I have 12.450 books."),
         ("▁I ▁have .", [0, 0.1, 0.9], "I have. 12.450"),

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from nmt import InputError, Translator
+from nmt import InputError, Translator, load_config
 from nmt.inference.checkpoint import load_checkpoint
 from nmt.runs.folder import RunFolder
-from nmt.training import back_translation, pipeline
+from nmt.training import TranslationDataModule, back_translation, pipeline
+from nmt.training.corpus_size import sized_to_corpus
 from tests.support import (
     TINY,
     assert_same_weights,
@@ -34,6 +35,10 @@ def test_one_model_translates_both_ways_and_scores_each(both_ways):
     assert metrics["val/tar-hch/bleu"] > 50 and metrics["test/tar-hch/chrf"] != metrics["test/chrf"]
     assert call("evaluate", f"checkpoint={both_ways}", "to=hch", "hydra.run.dir=back").code == 0
     assert read_json("back/metrics.json")["test/chrf"] == metrics["test/tar-hch/chrf"]
+    for name, code in (("references", "tar"), ("sources", "hch")):
+        shutil.copy(both_ways / f"test/{name}.txt", f"a.{code}")
+    assert call("evaluate", f"checkpoint={both_ways}", "data.test=[a.tar,a.hch]", "hydra.run.dir=named").code == 0
+    assert lines_of("named/hypotheses.txt") == lines_of("back/hypotheses.txt")
     assert "it translates into tar, hch" in call("translate", both_ways, "--to", "fr", "ba").error
 
 
@@ -93,10 +98,26 @@ def test_back_translation_resumes_from_every_stage(corpus, monkeypatch):
     assert "tagged back-translated" in result.out and lines_of("run/back-translation/news.target") == news
     assert all(word.endswith("a") for line in lines_of("run/back-translation/news.source") for word in line.split()[:1])
     assert len(killed := sorted(Path().glob("killed-*"))) == 8
-    for folder in killed[1::2] + killed[2:3]:
+    for folder in killed[1:3] + killed[4::3]:
+        Path("news.txt").write_text("\n".join(news[:: -1 if folder in killed[3:] else 1]))  # too late to matter
         assert call("train", f"resume={folder}").code == 0, folder
         assert_same_weights(folder / "checkpoints/last.ckpt", "run/checkpoints/last.ckpt")
     assert "already holds a run" in call("train", *TINY, f"data.path={corpus}", "hydra.run.dir=killed-1").error
+
+
+def test_monolingual_text_in_the_source_language_is_refused(corpus):
+    Path("news.txt").write_text("\n".join(source for source, _ in reversal_pairs(30)))
+    assert "must be in the target" in call("train", *TINY, f"data.path={corpus}", *BACK).error
+
+
+@pytest.mark.parametrize(
+    "override, steps", [("data.batch_tokens=10", 6200), ("data.batch_tokens=20", 3100), ("trainer.max_epochs=500", -1)]
+)
+def test_autos_length_follows_what_is_typed(override, steps):
+    data = TranslationDataModule(
+        load_config("experiment=auto", override), pairs=[("ba ca", "abcdefghi " * 3 + "abcdef")] * 125
+    )
+    assert sized_to_corpus(data).config.trainer["max_steps"] == pytest.approx(steps, rel=0.01)
 
 
 def test_back_translation_on_two_ranks(corpus):

@@ -9,7 +9,7 @@ const replaceSpans = (text, { patterns }, by) =>
 // Strings that stay as they are, and sentences to translate. Together they are the whole text.
 function splitDocument(text, settings, tooLong) {
   const segmenter = new Intl.Segmenter("en", { granularity: "sentence" });
-  const pieces = text.split(/(?<=\n)/).flatMap((line) => {
+  const pieces = text.split(/(?<=[\n\t])/).flatMap((line) => {
     const [mark] = line.match(settings.patterns.listMark);
     line = line.slice(mark.length);
     const masked = replaceSpans(line, settings, (span, unread) => (unread ? span : "X".repeat(span.length)));
@@ -61,20 +61,24 @@ function withStandIns(text, settings) {
 }
 
 // The source's words, and the output's parts, each with the source word that it attended to most, or -1.
-function restored(sentence, text, source, output, attention, { sure, likely }) {
+function restored(sentence, text, source, output, attention, { sure, likely, patterns }) {
   const shares = attention.map((row) => row.map((weight) => weight / (sum(row) || 1)));
   const weights = output.map(({ places }) =>
     source.map((word) => sum(places.map((row) => sum(word.places.map((at) => shares[row][at] ?? 0)))) / places.length),
   );
   const [read, words] = [source, output].map((side) => side.map((word) => word.text));
-  const [written, appended] = [[...words], []];
-  let free = [...words.keys()].filter((row) => isAlphanumeric(words[row]));
-  for (const [number, span] of [...sentence.spans].sort(([a], [b]) => words.includes(b) - words.includes(a))) {
-    const weight = (row) => weights[row][read.indexOf(number)] ?? 0;
-    const row = free[placeOfLargest(free.map((row) => 2 * (words[row] === number) + weight(row)))];
-    if (row === undefined || (words[row] !== number && weight(row) < likely)) appended.push(span);
+  const spans = new Map(sentence.spans);
+  const standIns = (word) => (word.match(/[0-9]+/g) ?? []).filter((number) => spans.has(number));
+  const withSpans = (word) => word.replace(/[0-9]+/g, (number) => spans.get(number) ?? number);
+  const [written, appended, copied] = [words.map(withSpans), [], words.flatMap(standIns)];
+  let free = [...words.keys()].filter((row) => isAlphanumeric(words[row]) && !standIns(words[row]).length);
+  for (const [number, span] of sentence.spans.filter(([number]) => !copied.includes(number))) {
+    const weight = (row) => sum(weights[row].filter((_, word) => standIns(read[word]).includes(number)));
+    const row = free[placeOfLargest(free.map(weight))];
+    if (row === undefined || weight(row) < likely) appended.push(span);
     else {
-      written[row] = /^\p{Nd}+$/u.test(words[row]) || weight(row) >= sure ? span : `${span} ${words[row]}`;
+      const old = words[row].match(/[0-9]+/) ?? (weight(row) >= sure && words[row].match(patterns.word));
+      written[row] = old ? words[row].replace(old[0], () => span) : `${span} ${words[row]}`;
       free = free.filter((other) => other !== row);
     }
   }
@@ -85,6 +89,5 @@ function restored(sentence, text, source, output, attention, { sure, likely }) {
     return [[gap, -1], [written[row], largest(weights[row]) > 0 ? placeOfLargest(weights[row]) : -1]];
   });
   parts.push([text, -1], ...[...appended, ...sentence.unread].map((span) => [` ${span}`, -1]));
-  const spans = new Map(sentence.spans);
-  return { words: read.map((word) => spans.get(word) ?? word), parts: parts.filter(([part]) => part) };
+  return { words: read.map(withSpans), parts: parts.filter(([part]) => part) };
 }
