@@ -17,19 +17,36 @@ from tests.support import IN_FULL, ROOT, TINY, blocks, call, finish, lines_of, s
 SMALL = [*TINY, *IN_FULL, "trainer.max_epochs=1", "data.max_examples=200"]
 
 
+def run_commands(page, *toy_size):
+    """Gives the commands that it ran. The later overrides win, which leaves a sweep few jobs."""
+    Path("pairs.tsv").write_text("\n".join(lines_of(DEMO)[2:]), encoding="utf-8")
+    ran, variable = set(), ""
+    for line in re.split("&&|\n", "".join(blocks(page, "bash"))):
+        variable = line[7:-1] if line.startswith("SMALL=") else variable
+        line = re.sub(r"\$\(echo (\S+)\)", lambda found: str(*Path().glob(found[1])), line.replace("$SMALL", variable))
+        program, *arguments = shlex.split(line, comments=True) or [""]
+        if (command := Path(program).name.removeprefix("nmt-")) in (
+            "train",
+            "translate",
+            "evaluate",
+            "compare",
+            "export",
+        ):
+            arguments += {"train": [*SMALL, "search.beam_size=2"], "export": ["--no-page"]}.get(command, [])
+            result = finish(start(command, *arguments, *toy_size)) if "-m" in arguments else call(command, *arguments)
+            assert result.code == 0, (arguments, result)
+            ran.add(command)
+    return ran
+
+
+def test_the_walk_throughs_commands():
+    assert len(run_commands("docs/walkthrough.md", "model.attention=none", "trainer.logger=false")) == 5
+    assert "the baseline" in Path("evaluations/first/report.html").read_text() and Path("map.png").exists()
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_the_readmes_offline_commands_and_the_api_examples():
-    Path("pairs.tsv").write_text("\n".join(lines_of(DEMO)[2:]), encoding="utf-8")
-    commands = [shlex.split(part) for block in blocks("README.md", "bash") for part in re.split("&&|\n", block)]
-    ours = [(Path(words[0]).name, words[1:]) for words in commands if words and "nmt-" in words[0]]
-    assert {program for program, _ in ours} == {"nmt-train", "nmt-translate", "nmt-evaluate", "nmt-compare"}
-    for program, arguments in ours:
-        command = program.removeprefix("nmt-")
-        if "-m" in arguments:  # the later overrides win, which leaves one job for each model
-            result = finish(start(command, *arguments, *SMALL, "seed=1"))
-        else:
-            result = call(command, *arguments, *SMALL * (command == "train"))
-        assert result.code == 0, (arguments, result)
+    assert len(run_commands("README.md", "seed=1", "model=luong")) == 5
     for block in blocks("docs/api.md", "python"):
         exec(block, {})
     assert Path("attention.png").exists() and Path("map.png").exists() and list(Path().rglob("report.html"))
@@ -42,7 +59,7 @@ def test_ci_runs_the_readmes_test_command():
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+        for target in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]+)', page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page, target)
 
 

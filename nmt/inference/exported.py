@@ -36,7 +36,7 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 
 class OnnxBackend:
-    device_type = "cpu"
+    device_type = "onnx"
     captured_greedy: Any = None
 
     def __init__(self, folder: Path) -> None:

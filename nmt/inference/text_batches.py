@@ -12,6 +12,8 @@ from nmt.text.tokenizers import Tokenizer, Tokenizers
 
 log = logging.getLogger(__name__)
 
+_HYPOTHESES = {"cuda": 4096, "onnx": 256}  # in a batch; an export is bound by the cache more than by arithmetic
+
 
 @dataclass
 class TextBatch:
@@ -50,7 +52,7 @@ def text_batches(
 
 def decoding_batches(lengths: np.ndarray, width: int, device_type: str) -> list[np.ndarray]:
     """The rows of each batch, shortest first. Validation and evaluation share these, and so agree exactly."""
-    hypotheses = 4096 if device_type == "cuda" else 512
+    hypotheses = _HYPOTHESES.get(device_type, 512)
     order = np.argsort(lengths, kind="stable")
     cuts, size = [], 0
     for index, length in enumerate(lengths[order].tolist()):

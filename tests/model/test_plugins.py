@@ -52,7 +52,9 @@ def test_the_manuals_architecture_sweeps_resumes_evaluates_and_translates(traine
     assert "did you mean model.options.kernel?" in call("train", models[0], "model.options.kernels=3").error
 
     monkeypatch.delenv("NMT_PLUGINS")
+    assert call("export", large, "exported", "--no-page").code == 0
     del ARCHITECTURES["convgru"]
+    assert call("translate", "exported", "ba ca da").out == "do co bo\n"
     for command in (("translate", large, "ba"), ("evaluate", f"checkpoint={large}"), ("train", f"resume={large}")):
         error = call(*command).error
         assert "convgru" in error and "NMT_PLUGINS" in error
