@@ -40,7 +40,7 @@ def run_commands(page, *toy_size):
 
 
 def test_the_walk_throughs_commands():
-    assert len(run_commands("docs/walkthrough.md", "model.attention=none", "trainer.logger=false")) == 5
+    assert len(run_commands("docs/walkthrough.md", "trainer.logger=false")) == 5
     assert "the baseline" in Path("evaluations/first/report.html").read_text() and Path("map.png").exists()
 
 
