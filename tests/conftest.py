@@ -10,8 +10,7 @@ from filelock import FileLock
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
-from nmt.sweep.leases import available_cores
-from tests.support import IN_FULL, STARTED, call, reversal_pairs, train, write_pairs
+from tests.support import IN_FULL, ROOT, STARTED, call, reversal_pairs, train, write_pairs
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -20,10 +19,7 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every child would compile the package again
-
-
-def pytest_xdist_auto_num_workers():
-    return len(available_cores()) + 1  # some tests mostly wait for other processes
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests/quick_start"), os.getenv("PYTHONPATH")]))
 
 
 def pytest_collection_finish():
