@@ -24,3 +24,9 @@ def extra(name: str, purpose: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise InputError(f"{purpose} needs an extra: in nmt's folder, pip install -e '.[{name}]'") from error
+
+
+def non_finite(what: str, step: int) -> InputError:
+    return InputError(
+        f"Stopped at step {step:,} on a non-finite {what}; earlier checkpoints are kept. Try a lower optimizer.lr"
+    )

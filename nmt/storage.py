@@ -39,6 +39,11 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
     write_text(path, "".join(f"{line}\n" for line in lines))
 
 
+def written_lines(path: Path) -> list[str]:
+    """Exactly those that `write_lines` was given."""
+    return path.read_text(encoding="utf-8").split("\n")[:-1]
+
+
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 

@@ -21,7 +21,7 @@ def run_commands(page, *toy_size):
     """Gives the commands that it ran. The later overrides win, which leaves a sweep few jobs."""
     Path("pairs.tsv").write_text("\n".join(lines_of(DEMO)[2:]), encoding="utf-8")
     ran, variable = set(), ""
-    for line in re.split("&&|\n", "".join(blocks(page, "bash"))):
+    for line in re.split("&&|\n", "".join(blocks(page, "bash")).replace("\\\n", "")):
         variable = line[7:-1] if line.startswith("SMALL=") else variable
         line = re.sub(r"\$\(echo (\S+)\)", lambda found: str(*Path().glob(found[1])), line.replace("$SMALL", variable))
         program, *arguments = shlex.split(line, comments=True) or [""]

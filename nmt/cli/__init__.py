@@ -1,1 +1,1 @@
-"""The four commands."""
+"""The commands."""

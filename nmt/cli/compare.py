@@ -8,7 +8,7 @@ from typing import Any
 
 from nmt.cli.exits import one_line_errors
 from nmt.errors import InputError
-from nmt.evaluation.result import SCORE_NAMES
+from nmt.metrics.names import name_of_tag
 from nmt.plots.curves import save_curves
 from nmt.reports import leaderboard
 from nmt.reports.leaderboard import Entry
@@ -39,7 +39,7 @@ def show_leaderboard(folders: list[Path], output: Path) -> None:
     entries = leaderboard.ranked_entries(folders)
     keys, tied = leaderboard.differing_keys(entries), leaderboard.tied_with_best(entries)
     ranked_by = leaderboard.ranked_by(entries)
-    label = SCORE_NAMES.get(ranked_by.removeprefix("val/"), "loss")
+    label = name_of_tag(ranked_by)
     cased = [name for name in _CASED_SCORES if any(name in entry.metrics for entry in entries)]
     scores = [*["val/loss"] * (ranked_by == "val/loss"), *_SCORES, *cased]
     header = ["rank", *keys, "state", "best_epoch", *scores, "time", "device"]

@@ -53,3 +53,8 @@ Accelerator = Literal["auto", "cpu", "gpu", "cuda", "mps"]
 Encoding = Annotated[str, Rule("a text encoding such as utf-8, utf-16 or cp1252", _is_encoding)]
 Delimiter = Annotated[str, Rule("tab, ||| or one character", lambda d: d in ("tab", "|||") or len(d) == 1)]
 Name = Annotated[str, Rule("a name of letters, digits, - and _", lambda name: bool(re.fullmatch(r"[\w-]+", name)))]
+
+
+def first_device(accelerator: str, devices: object) -> str:
+    """Where a model translates, given `trainer.accelerator` and `trainer.devices`."""
+    return f"cuda:{devices[0]}" if isinstance(devices, list) else accelerator

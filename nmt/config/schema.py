@@ -79,11 +79,11 @@ class DataConfig:
     batch_size: Count
     batch_tokens: Count | None
     export: Location | None
-    drop: list[Literal["duplicates", "copies", "lengths", "script"]] = field(default_factory=list)
-    extra: dict[str, ExtraConfig] = field(default_factory=dict)
-    both_ways: Flag = False
-    temperature: Positive = 1.0
-    joined: Annotated[float, Rule("a number from 0 to 10", lambda x: 0 <= x <= 10)] = 0.0
+    drop: list[Literal["duplicates", "copies", "lengths", "script"]]
+    extra: dict[str, ExtraConfig]
+    both_ways: Flag
+    temperature: Positive
+    joined: Annotated[float, Rule("a number from 0 to 10", lambda x: 0 <= x <= 10)]
 
     def __post_init__(self) -> None:
         for name, extra in self.extra.items():
@@ -108,7 +108,7 @@ class TokenizerConfig:
     min_freq: Count
     vocab_size: Annotated[int, whole(5, 1_000_000)] | None
     dropout: BelowOne
-    extend: Literal["auto"] | Flag = "auto"
+    extend: Literal["auto"] | Flag
 
     def __post_init__(self) -> None:
         if self.dropout and self.name != "subword":
@@ -137,8 +137,8 @@ class ModelConfig:
     word_dropout: BelowOne
     source_vectors: Location | None
     target_vectors: Location | None
-    options: dict[str, Any] = field(default_factory=dict)
-    lexical: Flag = False
+    options: dict[str, Any]
+    lexical: Flag
 
     def __post_init__(self) -> None:
         if self.lexical and (self.tie_embeddings == "none" or self.attention == "none"):
@@ -195,11 +195,11 @@ class SearchConfig:
     max_length: Annotated[int, whole(1, 2 * MAX_SENTENCE_TOKENS)]
     max_length_ratio: Positive | None
     replace_unknown: Flag
-    no_repeat_ngram: Annotated[int, whole(0, 100)] = 0
-    mbr_samples: Annotated[int, whole(0, MAX_BEAM_SIZE)] = 0
-    mbr_beta: Positive = 1.0
-    sample: Flag = False
-    seed: Seed = 0
+    no_repeat_ngram: Annotated[int, whole(0, 100)]
+    mbr_samples: Annotated[int, whole(0, MAX_BEAM_SIZE)]
+    mbr_beta: Positive
+    sample: Flag
+    seed: Seed
 
     def __post_init__(self) -> None:
         if self.sample and self.mbr_samples:
@@ -281,10 +281,10 @@ class Config:
     speed: SpeedConfig
     jobs: JobsConfig
     trainer: dict[str, Any]
-    select_by: Score = "val/bleu"
-    review_pairs: Index = 0
-    callbacks: dict[str, Any] = field(default_factory=dict)
-    loggers: dict[str, Any] = field(default_factory=dict)
+    select_by: Score
+    review_pairs: Index
+    callbacks: dict[str, Any]
+    loggers: dict[str, Any]
     auto: list[str] = field(default_factory=list)  # the keys that are still to be chosen, and hold stand-ins till then
 
     def __post_init__(self) -> None:

@@ -140,7 +140,7 @@ def _without(part: Part, held_out: np.ndarray) -> Part:
     sides = part.corpus.sources, part.corpus.targets
     kept = np.flatnonzero(~np.any([np.isin(sentence_hashes(side), held_out) for side in sides], axis=0))
     if not len(kept):
-        raise InputError(f"Every pair of data.extra.{part.name} stands in a validation or test split")
+        raise InputError(f"Every pair of data.extra.{part.name} occurs in a validation or test split")
     return replace(part, corpus=part.corpus.select(kept.tolist()), left_out=len(part.corpus) - len(kept))
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import regex
 
+from nmt.text.samples import evenly
+
 _SAMPLE = 5000
 _APOSTROPHES = "'’‘ʼ`´ꞌ"
 _MARKS = ".,?!:;" + _APOSTROPHES
@@ -13,7 +15,7 @@ _ENOUGH = 15  # cases, for a difference not to be chance
 
 
 def spelling_differences(train: Sequence[str], val: Sequence[str]) -> Iterator[str]:
-    samples = [side[:: len(side) // _SAMPLE + 1] for side in (train, val)]
+    samples = [evenly(side, _SAMPLE) for side in (train, val)]
     texts = ["\n".join(sample) for sample in samples]
     totals = [Counter(text) for text in texts]
     for mark in _MARKS:

@@ -1,7 +1,7 @@
 """A system's output for a corpus, with its scores."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -12,28 +12,10 @@ import numpy as np
 
 from nmt.config.schema import BleuConfig
 from nmt.data.corpus import Corpus
+from nmt.metrics.names import shown_names
 from nmt.metrics.overlap import Overlap, overlap_metrics
 from nmt.metrics.rouge import rouge
 from nmt.storage import write_lines
-
-SCORE_NAMES = {
-    "bleu": "BLEU",
-    "bleu_cased": "cased BLEU",
-    "chrf": "chrF",
-    "chrf_cased": "cased chrF",
-    "chrfpp": "chrF++",
-    "chrfpp_cased": "cased chrF++",
-    "rouge1": "ROUGE-1",
-    "rouge2": "ROUGE-2",
-    "rougeL": "ROUGE-L",
-    "perplexity": "perplexity",
-    "length_ratio": "length in words",
-    "length_ratio_chars": "length in chars",
-}
-
-
-def score_text(scores: Mapping[str, float], tag: str) -> str:
-    return f"{SCORE_NAMES.get(tag.partition('/')[2], 'loss')} {scores.get(tag, math.nan):.2f}"
 
 
 class Output(NamedTuple):
@@ -100,8 +82,7 @@ class Evaluation:
     def summary(self) -> list[str]:
         return [
             f"  {label:<15}{self.scores[name]:7.2f}  {self.signatures.get(name, '')}".rstrip()
-            for name, label in SCORE_NAMES.items()
-            if name in self.scores
+            for name, label in shown_names(self.scores, self.config.lowercase).items()
         ]
 
     def write(self, folder: Path) -> None:

@@ -11,19 +11,20 @@ from nmt.data.corpus import Corpus
 from nmt.evaluation.result import Evaluation
 from nmt.evaluation.translating import translated
 from nmt.inference.engine import Engine
+from nmt.text.samples import evenly
 
 log = logging.getLogger(__name__)
 
 _SENTENCES = 500
 _MBR_SAMPLES = 32
 _TOLERANCE = 0.1  # of the length ratio
-# From short output to long, and where each search starts.
+# From short output to long.
 _LENGTH_SETTINGS = {"length_penalty": (0.5, 1.0, 1.5, 2.0, 3.0), "mbr_beta": (0.5, 0.75, 1.0, 1.5, 2.0, 3.0)}
 
 
 def best_search(engine: Engine, val: Corpus, config: Config) -> dict[str, Any]:
     """The highest BLEU plus chrF among the searches whose output has about the references' length."""
-    corpus = val.select(range(0, len(val), -(-len(val) // _SENTENCES)))
+    corpus = val.select(evenly(range(len(val)), _SENTENCES))
     open_keys = {key.removeprefix("search.") for key in config.auto}
     either = {"beam_size", "mbr_samples"} <= open_keys and not config.search.sample  # typing one chooses that search
     sizes = (0, _MBR_SAMPLES) if either else (config.search.mbr_samples,)

@@ -9,7 +9,6 @@ from nmt.data.corpus import Corpus
 from nmt.evaluation.result import Evaluation, Output
 from nmt.inference.engine import Engine
 from nmt.inference.text_batches import TextBatch, text_batches
-from nmt.inference.translator import Translator
 from nmt.text.symbols import PAD
 from nmt.text.tokenizers import Direction, Tokenizers
 
@@ -50,9 +49,9 @@ def outputs_of(engine: Engine, batch: ReferencedBatch, search: SearchConfig) -> 
     return list(map(Output, text.rows, text.sentences, batch.references, hypotheses, losses, tokens, cut))
 
 
-def translated(engine: Engine, sources: list[str], search: SearchConfig) -> list[str]:
-    """In the main direction, and with no warning about any one line."""
-    return [best.text for (best,) in engine.translate_all(sources, search)]
+def translated(engine: Engine, sources: list[str], search: SearchConfig, to: str | None = None) -> list[str]:
+    """With no warning about any one line."""
+    return [best.text for (best,) in engine.translate_all(sources, search, to=to)]
 
 
 def evaluate(engine: Engine, held_out: HeldOut, search: SearchConfig, bleu: BleuConfig) -> Evaluation:
@@ -65,5 +64,5 @@ def evaluate(engine: Engine, held_out: HeldOut, search: SearchConfig, bleu: Bleu
         )
     gaps, direction = held_out.corpus.gaps, held_out.direction
     evaluation = Evaluation.of(outputs, bleu, direction.codes[1], not engine.tokenizers.target.lowercase)
-    unscored = Translator(engine, search).translate(gaps.values(), to=direction.target)
+    unscored = translated(engine, list(gaps.values()), search, direction.target)
     return replace(evaluation, gap_hypotheses=dict(zip(gaps, unscored, strict=True)))

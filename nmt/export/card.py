@@ -7,12 +7,14 @@ from typing import Any
 import jinja2
 
 from nmt.config.limits import MAX_SENTENCE_TOKENS
-from nmt.evaluation.result import SCORE_NAMES
 from nmt.export.checking import Check
-from nmt.export.web_page import quality_note
+from nmt.export.quality import quality_note
 from nmt.inference.checkpoint import Header
+from nmt.metrics.names import SCORE_NAMES, shown_names
 from nmt.storage import write_text
 from nmt.text.languages import name_of
+
+_SCORES = [name for name in SCORE_NAMES if not name.startswith(("rouge", "perplexity"))]
 
 
 def write_card(path: Path, header: Header, description: dict[str, Any], parameters: int, check: Check) -> None:
@@ -29,7 +31,7 @@ def write_card(path: Path, header: Header, description: dict[str, Any], paramete
         parameters=parameters,
         scores=scores,
         tests=[tag.removesuffix("/bleu") for tag in scores if tag.startswith("test/") and tag.endswith("/bleu")],
-        score_names={name: label for name, label in SCORE_NAMES.items() if not name.startswith(("rouge", "perp"))},
+        score_names=shown_names(_SCORES, header.config.bleu.lowercase),
         check=check,
         note=quality_note(scores, main, main),
         name_of=name_of,

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nmt.config.schema import Config, SearchConfig
+from nmt.config.schema import Config
 from nmt.data.corpus import Corpus
-from nmt.data.files import read_lines
 from nmt.errors import InputError
 from nmt.evaluation.result import Evaluation
 from nmt.evaluation.translating import translated
+from nmt.export.web_page import page_search
 from nmt.inference.engine import Engine
 from nmt.runs.folder import RunFolder
+from nmt.text.samples import evenly
+from nmt.text.subwords import BYTES
 from nmt.text.symbols import PAD, SYMBOLS
 from nmt.text.tokenizers import Tokenizer
 
@@ -25,10 +27,11 @@ class Check:
     sentences: int
     same: int  # translations
     scores: dict[str, Evaluation]  # by what translated; empty without the run's validation sentences
+    in_page: Evaluation | None  # if the page searches in another way
 
 
-def check(original: Engine, exported: Engine, config: Config, run: RunFolder, precision: str) -> Check:
-    val = _validation_sample(run)
+def check(original: Engine, exported: Engine, config: Config, run: RunFolder | None, precision: str) -> Check:
+    val = _validation_sample(run) if run else None
     sources = val.sources if val else _made_up(original.tokenizers.source)
     expected, found = (translated(engine, sources, config.search) for engine in (original, exported))
     gap = tokens = 0.0
@@ -45,29 +48,22 @@ def check(original: Engine, exported: Engine, config: Config, run: RunFolder, pr
         f"The checkpoint, {config.search.description}": expected,
         f"This export, {config.search.description}": found,
     }
-    if (in_page := page_search(config.search)) != config.search:
-        outputs[f"The page, {in_page.description}"] = translated(exported, sources, in_page)
+    in_page = page_search(config.search)
+    page_name = f"The page, {in_page.description}"
+    if in_page != config.search:
+        outputs[page_name] = translated(exported, sources, in_page)
     language = config.data.target_lang
     scores = {name: Evaluation(val, lines, config.bleu, language) for name, lines in outputs.items()} if val else {}
-    return Check(len(sources), sum(map(str.__eq__, expected, found)), scores)
+    return Check(len(sources), sum(map(str.__eq__, expected, found)), scores, scores.get(page_name))
 
 
-def page_search(search: SearchConfig) -> SearchConfig:
-    """Sampling would be too slow for translating as one types."""
-    return search.changed({"beam_size": search.beam_size})
-
-
-def _validation_sample(run: RunFolder) -> Corpus | None:
-    files = [run.validation / "sources.txt", *sorted(run.validation.glob("references*.txt"))]
-    if not (files[0].exists() and files[1:]):
-        return None
-    sources, *references = (read_lines(file, "utf-8") for file in files)
-    rows = [row for row, source in enumerate(sources) if source]
-    return Corpus(sources, references).select(rows[:: -(-len(rows) // _SENTENCES)])
+def _validation_sample(run: RunFolder) -> Corpus:
+    val = Corpus.read(run.validation)
+    return val.select(evenly([row for row, source in enumerate(val.sources) if source], _SENTENCES))
 
 
 def _made_up(tokenizer: Tokenizer) -> list[str]:
     """For a checkpoint without its run: strings of tokens, from short to long."""
-    tokens = [token for token in tokenizer.vocabulary[len(SYMBOLS) :] if not token.startswith("<0x")] or ["a"]
+    tokens = [token for token in tokenizer.vocabulary[len(SYMBOLS) :] if token not in BYTES] or ["a"]
     choose = random.Random(0).choices
     return [tokenizer.join(choose(tokens, k=length)).strip() or "a" for length in range(1, 25)]

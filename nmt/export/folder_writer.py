@@ -11,8 +11,8 @@ from typing import Any
 
 from nmt.errors import InputError, extra
 from nmt.export.card import write_card
-from nmt.export.checking import Check, check, page_search
-from nmt.export.web_page import offline_page
+from nmt.export.checking import Check, check
+from nmt.export.web_page import offline_page, page_search
 from nmt.inference.checkpoint import Checkpoint, load_checkpoint
 from nmt.inference.exported import DESCRIPTION, ENCODER, FORMAT, STEP, read_description
 from nmt.inference.loading import load_models
@@ -67,15 +67,14 @@ def _digest(path: Path) -> str:
 
 def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool) -> Check:
     with extra("export", "Exporting"):
-        from nmt.export.graphs import trace
         from nmt.export.quantize import quantize
+        from nmt.export.tracing import trace
 
     config, tokenizers = checkpoint.header.config, checkpoint.header.tokenizers
+    run = RunFolder(checkpoint.run) if checkpoint.run else None
+    metrics = run.metrics() if run else {}
     # Another checkpoint in a run's folder has other scores than those of the run.
-    run = RunFolder(checkpoint.path.parent.parent if checkpoint.path.parent.name == "checkpoints" else folder)
-    metrics = {
-        tag: x for tag, x in run.metrics().items() if checkpoint.path.name == run.best.name or tag[:5] == "data/"
-    }
+    metrics = {tag: x for tag, x in metrics.items() if checkpoint.is_best_of_run or tag.startswith("data/")}
     original, description = build_engine([checkpoint], "cpu", "32-true"), _description(checkpoint, metrics, precision)
     write_json(folder / DESCRIPTION, description)
     model = checkpoint.build_model().float()
@@ -95,8 +94,9 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool
     write_json(folder / DESCRIPTION, description | {"card_sha256": _digest(folder / CARD)})
     if with_page:
         scores, search = description["scores"], page_search(config.search)
-        if search != config.search and result.scores:  # the page's own search has been scored on validation alone
-            scores = scores | {"test/chrf": [*result.scores.values()][-1].main_scores["chrf"]}
+        if result.in_page:  # the page's own search has been scored on validation alone
+            scores = {tag: x for tag, x in scores.items() if tag != "test/chrf"}
+            scores["val/chrf"] = result.in_page.main_scores["chrf"]
         try:
             write_text(folder / PAGE, offline_page(folder, tokenizers, search, scores))
         except InputError as error:

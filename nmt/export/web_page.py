@@ -14,6 +14,7 @@ import jinja2
 from nmt.config.limits import MAX_DOCUMENT_SENTENCE_TOKENS, MAX_SENTENCE_TOKENS
 from nmt.config.schema import SearchConfig
 from nmt.data.download import fetch
+from nmt.export.quality import quality_note
 from nmt.inference import restoring
 from nmt.inference.exported import ENCODER, STEP
 from nmt.search.rules import SPARE_CANDIDATES
@@ -34,12 +35,11 @@ _IN_JAVASCRIPT = {
     r"\d": r"\p{Nd}",
     r"\"": '"',
 }
-# From the least chrF that earns it.
-_VERDICTS = (
-    (60, "On everyday text like its training text, it is often right"),
-    (40, "It often gives the gist, with mistakes in most sentences"),
-    (0, "It is weak: it may get some words right, but most sentences are wrong"),
-)
+
+
+def page_search(search: SearchConfig) -> SearchConfig:
+    """Sampling would be too slow for translating as one types."""
+    return search.changed({"beam_size": search.beam_size})
 
 
 def offline_page(folder: Path, tokenizers: Tokenizers, search: SearchConfig, scores: Mapping[str, Any]) -> str:
@@ -54,17 +54,6 @@ def offline_page(folder: Path, tokenizers: Tokenizers, search: SearchConfig, sco
 
 def server_page(notes: Mapping[Direction, str]) -> str:
     return _render(notes, None, {})
-
-
-def quality_note(scores: Mapping[str, Any], direction: Direction, main: Direction) -> str:
-    """In words for someone who has never met the score."""
-    pairs, group = scores.get("data/train_pairs"), "" if direction == main else "-".join(direction) + "/"
-    origin = "This is a small machine translator" + (f", trained on {pairs:,} sentence pairs." if pairs else ".")
-    chrf = scores.get(f"test/{group}chrf", scores.get(f"val/{group}chrf"))
-    if chrf is None:
-        return f"{origin} Its quality has not been measured."
-    verdict = next(text for least, text in _VERDICTS if chrf >= least)
-    return f"{origin} {verdict} (chrF {chrf:.0f} out of 100, on sentences held back from training)."
 
 
 def _render(notes: Mapping[Direction, str], model: dict[str, Any] | None, packed: dict[str, str]) -> str:

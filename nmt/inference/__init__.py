@@ -1,1 +1,1 @@
-"""The checkpoint format, and translating with a checkpoint."""
+"""Translating sentences and documents, with a checkpoint or an export."""

@@ -46,7 +46,7 @@ def load_models(locations: Sequence[str | os.PathLike[str]]) -> Models:
         from nmt.inference.torch_backend import build_engine
 
     checkpoints = list(map(load_checkpoint, paths))
-    paths = [one.path.parents[1] if one.path.match("checkpoints/best.ckpt") else one.path for one in checkpoints]
+    paths = [one.run if one.run and one.is_best_of_run else one.path for one in checkpoints]
     header, hashes = checkpoints[0].header, np.concatenate([one.header.source_hashes for one in checkpoints])
     settings, engine = asdict(header.config), partial(build_engine, checkpoints)
     return Models(paths, settings, header.config.search, header.tokenizers, engine, header.scores, header.split, hashes)

@@ -12,7 +12,7 @@ from nmt.text.pieces import words_of
 @dataclass(frozen=True)
 class Translation:
     text: str
-    score: float  # what the search ranks by: log_probability / length ** length_penalty
+    score: float  # what the search ranks by: log_probability / length ** length_penalty, or under MBR a chrF
     log_probability: float
     source_tokens: list[str]  # what the model read, ending with <eos>; unknown words keep their spelling
     tokens: list[str]  # what it wrote, ending with <eos>

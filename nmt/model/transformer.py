@@ -26,7 +26,7 @@ KeysValues = tuple[Tensor, Tensor]  # each [B, H, positions, D / H]
 @dataclass(frozen=True)
 class Options:
     heads: Count = 4
-    feedforward_size: Count = 512
+    feedforward_size: Count = 256
 
 
 class State(NamedTuple):

@@ -9,12 +9,14 @@ from typing import Any
 
 from nmt.config.parsing import flatten
 from nmt.config.schema import BleuConfig
+from nmt.data.corpus import Corpus
 from nmt.errors import InputError
 from nmt.metrics.overlap import overlap_metrics
 from nmt.metrics.selection import merit
 from nmt.metrics.significance import SIGNIFICANCE_LEVEL, paired_p_value, resampled_scores
 from nmt.runs.folder import RunFolder
 from nmt.runs.job_spec import override_key
+from nmt.storage import written_lines
 
 # Where a config group's choice shows among the settings.
 _GROUP_KEYS = {"model": "model.architecture", "tokenizer": "tokenizer.name", "data": "data.preset"}
@@ -49,8 +51,12 @@ def ranked_entries(folders: Iterable[Path]) -> list[Entry]:
 
 def ranked_by(entries: list[Entry]) -> str:
     """The runs' `select_by`, or BLEU if they disagree."""
-    tags = {str(entry.settings["select_by"]) for entry in entries if "val/bleu" in entry.metrics}
+    tags = _select_bys(entries)
     return tags.pop() if len(tags) == 1 else "val/bleu"
+
+
+def _select_bys(entries: list[Entry]) -> set[str]:
+    return {str(entry.settings["select_by"]) for entry in entries if "val/bleu" in entry.metrics}
 
 
 def differing_keys(entries: list[Entry]) -> list[str]:
@@ -79,22 +85,23 @@ def seed_groups(entries: list[Entry], keys: list[str]) -> list[list[Entry]]:
 
 def tied_with_best(entries: list[Entry]) -> list[bool]:
     """Whether a paired bootstrap on the validation output fails to tell each run from the first."""
-    best, references = entries[0], _references(entries[0].folder)
+    best, val = entries[0], Corpus.read(entries[0].folder.validation)
     tag = ranked_by(entries)
-    if tag == "val/loss" or tag not in best.metrics or not references or len(entries) == 1:
+    if tag == "val/loss" or tag not in best.metrics or not val or len(entries) == 1:
         return [False] * len(entries)
     tokenize = re.search(r"tok:(\w+(-mecab)?)", best.status.get("signature", ""))  # the one that the run used
     config = BleuConfig(best.settings["bleu.lowercase"], tokenize and tokenize[1])  # type: ignore[arg-type]
-    metric = overlap_metrics(config, None, references[0])[tag.removeprefix("val/")]
+    metric = overlap_metrics(config, None, val.targets)[tag.removeprefix("val/")]
 
     def scores(entry: Entry) -> tuple[Any, float]:
-        counts = metric.counts(_lines(entry.folder.validation / "hypotheses.txt"), references)
+        counts = metric.counts(written_lines(entry.folder.validation / "hypotheses.txt"), val.references)
         return resampled_scores(metric, counts), metric.score(counts)
 
     best_resampled, best_score = scores(best)
 
     def is_tied(entry: Entry) -> bool:
-        if entry.status.get("signature") != best.status.get("signature") or _references(entry.folder) != references:
+        same_references = Corpus.read(entry.folder.validation).references == val.references
+        if not same_references or entry.status.get("signature") != best.status.get("signature"):
             return False
         resampled, score = scores(entry)
         return paired_p_value(resampled, best_resampled, best_score - score) >= SIGNIFICANCE_LEVEL
@@ -103,7 +110,7 @@ def tied_with_best(entries: list[Entry]) -> list[bool]:
 
 
 def warnings(entries: list[Entry]) -> list[str]:
-    mixed = len({str(entry.settings["select_by"]) for entry in entries if "val/bleu" in entry.metrics}) > 1
+    mixed = len(_select_bys(entries)) > 1
     return ["Warning: these runs differ in select_by, so they are ranked by BLEU"] * mixed + [
         f"Warning: these runs used different {what}, so their scores do not compare"
         for key, what in (("split", "splits"), ("signature", "BLEU signatures"))
@@ -124,11 +131,3 @@ def _entry(folder: RunFolder) -> Entry:
 def _key(override: str) -> str:
     key = override_key(override)
     return _GROUP_KEYS.get(key, key)
-
-
-def _references(folder: RunFolder) -> list[list[str]]:
-    return [_lines(path) for path in sorted(folder.validation.glob("references*.txt"))]
-
-
-def _lines(path: Path) -> list[str]:
-    return path.read_text(encoding="utf-8").split("\n")[:-1]

@@ -6,7 +6,7 @@ import jinja2
 import numpy as np
 
 from nmt.config.schema import Config
-from nmt.evaluation.result import SCORE_NAMES
+from nmt.metrics.names import shown_names
 from nmt.metrics.rouge import words
 from nmt.metrics.significance import SIGNIFICANCE_LEVEL, resample_count
 from nmt.plots.attention_table import attention_table
@@ -60,7 +60,7 @@ def write_report(
         data_name=data_name,
         direction=" → ".join(map(str, languages)) if all(languages) else "",
         judge=judging_score(config),
-        score_names={name: label for name, label in SCORE_NAMES.items() if name in own.scores},
+        score_names=shown_names(own.scores, own.config.lowercase),
         figures=figures,
         level=SIGNIFICANCE_LEVEL,
         resamples=resample_count(len(corpus)),

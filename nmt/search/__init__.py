@@ -1,1 +1,1 @@
-"""Finding and scoring translations, on ids. The searches are NumPy, and serve a checkpoint and an export alike."""
+"""Finding and scoring translations, on ids. The searches are NumPy, so they serve torch and exports alike."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from nmt.data.identify import likeliest_languages
 from nmt.errors import InputError
-from nmt.export.web_page import quality_note
+from nmt.export.quality import quality_note
 from nmt.inference.loading import load_models
 from nmt.inference.running_text import DocumentTranslator
 from nmt.runs.folder import RunFolder
@@ -25,9 +25,8 @@ class Catalog:
                 direction, is_main = Direction(*map(standard, own)), own == directions[0]
                 if is_main and mains.setdefault(direction, location) is not location:
                     raise InputError(f"{mains[direction]} and {location} both translate {' -> '.join(direction)}")
-                if (
-                    is_main or direction not in self.translators
-                ):  # a model's main direction goes before another's side one
+                # A model's main direction goes before another's side one.
+                if is_main or direction not in self.translators:
                     self.translators[direction] = DocumentTranslator(engine, models.search, own.target, own.source)
                     self.notes[direction] = quality_note(scores, own, directions[0])
 

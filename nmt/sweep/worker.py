@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from nmt.config.upgrade import identity
 from nmt.errors import InputError, Stopped
-from nmt.evaluation.result import score_text
+from nmt.metrics.names import score_text
 from nmt.runs.folder import RunFolder
 from nmt.runs.formatting import epoch_line
 from nmt.runs.job_spec import Job, override_key, reproducing

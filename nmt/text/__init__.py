@@ -1,1 +1,1 @@
-"""Normalising and tokenizing."""
+"""Normalising and tokenizing, and what is known of languages, scripts and documents."""

@@ -6,6 +6,8 @@ from functools import cache
 
 import regex
 
+from nmt.text.samples import evenly
+
 # Scripts that do not put spaces between words.
 UNSPACED = ("Hani", "Jpan", "Thai", "Khmr", "Laoo", "Mymr", "Tibt", "Lana", "Tale", "Talu", "Yiii", "Java", "Bali")
 _MIXES = {"Hans": ["Hani"], "Hant": ["Hani"], "Jpan": ["Hani", "Hira", "Kana"], "Kore": ["Hang", "Hani"]}
@@ -28,7 +30,7 @@ def letter_pattern(script: str) -> "regex.Pattern[str]":
 
 def main_script(sentences: Sequence[str]) -> str | None:
     """The script in which most of the text is written. None if that is no script listed here."""
-    letters = Counter(filter(str.isalpha, "".join(sentences[:: len(sentences) // _SAMPLE + 1])))
+    letters = Counter(filter(str.isalpha, "".join(evenly(sentences, _SAMPLE))))
     counts = {
         script: sum(count for letter, count in letters.items() if letter_pattern(script).match(letter))
         for script in (*UNSPACED, *_OTHERS.split())

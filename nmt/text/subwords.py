@@ -20,7 +20,7 @@ from nmt.text.symbols import BOS, EOS, PAD, SYMBOLS, UNK
 log = logging.getLogger(__name__)
 
 SPACE = "▁"  # how SentencePiece writes a space
-_BYTES = {f"<0x{byte:02X}>": byte for byte in range(256)}
+BYTES = {f"<0x{byte:02X}>": byte for byte in range(256)}
 _TRAINING_SENTENCES = 1_000_000
 _COVERAGE = 0.9995  # SentencePiece gives the commonest characters a piece each, until they cover this much text
 
@@ -36,7 +36,7 @@ class SubwordTokenizer:
         self.vocabulary: list[str] = self._processor.id_to_piece(list(range(len(self._processor))))
         self._ids = {piece: index for index, piece in enumerate(self.vocabulary)}
         self._kept = invisible_in(self.vocabulary) - {ZERO_WIDTH_SPACE}
-        self.unwritable = (PAD, BOS, UNK, *(self._ids[piece] for piece, byte in _BYTES.items() if byte <= ord(" ")))
+        self.unwritable = (PAD, BOS, UNK, *(self._ids[piece] for piece, byte in BYTES.items() if byte <= ord(" ")))
         self.invisible: tuple[int, ...] = (self._ids[SPACE],)
 
     @classmethod
@@ -44,7 +44,7 @@ class SubwordTokenizer:
         texts = [" " + visible(text.lower() if config.lowercase else text, ZERO_WIDTH_SPACE) for text in sentences]
         if len(texts) > _TRAINING_SENTENCES:
             texts = random.Random(0).sample(texts, _TRAINING_SENTENCES)
-        texts = _without_rare_characters(texts, (config.vocab_size or 0) - len(SYMBOLS) - len(_BYTES))
+        texts = _without_rare_characters(texts, (config.vocab_size or 0) - len(SYMBOLS) - len(BYTES))
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -92,7 +92,7 @@ class SubwordTokenizer:
     def halves(self) -> np.ndarray:
         """[V, 2]: for each piece, the two earliest pieces that merge into it, or PAD where there are none."""
         table = np.full((len(self.vocabulary), 2), PAD, np.int32)
-        merged = {piece: i for piece, i in self._ids.items() if i >= len(SYMBOLS) and piece not in _BYTES}
+        merged = {piece: i for piece, i in self._ids.items() if i >= len(SYMBOLS) and piece not in BYTES}
         for piece, index in merged.items():
             cuts = [(piece[:cut], piece[cut:]) for cut in range(1, len(piece))]
             if known := [cut for cut in cuts if cut[0] in merged and cut[1] in merged]:
@@ -127,8 +127,8 @@ class SubwordTokenizer:
 
 def spelt(pieces: Sequence[str]) -> str:
     return "".join(
-        bytes(map(_BYTES.__getitem__, run)).decode(errors="replace") if raw else "".join(run).replace(SPACE, " ")
-        for raw, run in groupby(pieces, _BYTES.__contains__)
+        bytes(map(BYTES.__getitem__, run)).decode(errors="replace") if raw else "".join(run).replace(SPACE, " ")
+        for raw, run in groupby(pieces, BYTES.__contains__)
     )
 
 

@@ -1,18 +1,21 @@
-"""Back-translation (Sennrich et al., 2016), in three stages that each resume.
+"""Back-translation (Sennrich et al., 2016a), in three stages that each resume.
 
 A first model trains in both directions. It translates the monolingual text into the source language. The run itself
 then starts from its weights, with those pairs under a tag (Caswell et al., 2019).
 """
 
 import logging
+import signal
 import time
 from dataclasses import replace
 from pathlib import Path
 
 from nmt.config.automatic import SEARCH_STAND_INS
+from nmt.config.ranges import first_device
 from nmt.config.schema import Config, ExtraConfig
 from nmt.data.files import read_lines
 from nmt.data.mixture import BACK_TRANSLATED, read_monolingual
+from nmt.errors import Stopped
 from nmt.inference.translator import Translator
 from nmt.runs.folder import RunFolder
 from nmt.storage import write_lines
@@ -34,8 +37,9 @@ def first_stage(config: Config) -> Config:
     return replace(config, data=data, auto=auto, test=False, review_pairs=0)
 
 
-def back_translate(config: Config, folder: RunFolder, device: str) -> None:
+def back_translate(config: Config, folder: RunFolder) -> None:
     """Sampled sources vary more than a beam's, and so teach more (Edunov et al., 2018)."""
+    device = first_device(config.trainer.get("accelerator", "auto"), config.trainer.get("devices"))
     for name in monolingual_names(config):
         sources, targets = _files(folder, name)
         if sources.exists():
@@ -59,8 +63,10 @@ def back_translate(config: Config, folder: RunFolder, device: str) -> None:
 
 
 def wait_for_back_translations(config: Config, folder: RunFolder) -> None:
-    """For the other ranks, while the first one writes them."""
+    """For the other ranks, while the first one writes them. If it ends, so do they."""
     while not all(_files(folder, name)[0].exists() for name in monolingual_names(config)):
+        if folder.state() != "running":
+            raise Stopped(signal.SIGTERM)
         time.sleep(0.5)
 
 

@@ -8,9 +8,9 @@ import torch
 from lightning import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from nmt.errors import non_finite
 from nmt.inference.checkpoint import HEADER_KEY
 from nmt.storage import replacing
-from nmt.training.callbacks.loss_log import non_finite
 
 _FOR_TRANSLATING = ("epoch", "global_step", "pytorch-lightning_version", "state_dict", HEADER_KEY)
 

@@ -12,8 +12,9 @@ from nmt.data.splits import Splits
 from nmt.runs.formatting import printable, short_path
 from nmt.storage import write_lines
 from nmt.text.normalize import ZERO_WIDTH_SPACE, visible
+from nmt.text.samples import evenly
 from nmt.text.scripts import UNSPACED, main_script
-from nmt.text.subwords import SubwordTokenizer
+from nmt.text.subwords import BYTES, SubwordTokenizer
 from nmt.text.symbols import UNK
 from nmt.text.tokenizers import Tokenizer, Tokenizers
 
@@ -48,7 +49,7 @@ def report_corpus(splits: Splits, tokenizers: Tokenizers, path: Path) -> dict[st
         tokenizer = getattr(tokenizers, side)
         if not isinstance(tokenizer, SubwordTokenizer) and _lacks_spaces(trained):
             findings.append(Finding(f"The {side} has no spaces between words to split at: use tokenizer=subword", []))
-    sample = train.targets[:: len(train) // _SAMPLE + 1]
+    sample = evenly(train.targets, _SAMPLE)
     findings += _unwritable(tokenizers.target, sample, figures)
     for finding in findings:
         log.warning(f"Corpus: {finding.headline}")
@@ -60,7 +61,7 @@ def report_corpus(splits: Splits, tokenizers: Tokenizers, path: Path) -> dict[st
 
 
 def _lacks_spaces(sentences: list[str]) -> bool:
-    sample = sentences[:: len(sentences) // _SAMPLE + 1]
+    sample = evenly(sentences, _SAMPLE)
     words = [word for text in sample for word in visible(text, " ").split()]
     return main_script(sample) in UNSPACED and (len(words) < 1.5 * len(sample) or sum(map(len, words)) > 8 * len(words))
 
@@ -83,10 +84,7 @@ def _unwritable(tokenizer: Tokenizer, targets: list[str], figures: dict[str, flo
             f"they are, and lacks {unknown:.1%} of their tokens; a new model with tokenizer=subword writes any text",
             changed[:_EXAMPLES],
         )
-    if (
-        subwords
-        and (share := sum(len(token) == 6 and token.startswith("<0x") for token in tokens) / len(tokens)) > 0.05
-    ):
+    if subwords and (share := sum(token in BYTES for token in tokens) / len(tokens)) > 0.05:
         yield Finding(
             f"{share:.0%} of the target tokens are bytes, which spell characters that the vocabulary lacks", []
         )

@@ -23,7 +23,7 @@ def describe_data(data: TranslationDataModule) -> dict[str, int]:
         if not part.derived:
             figures |= {f"extra/{part.name}/pairs": len(part.corpus), f"extra/{part.name}/left_out": part.left_out}
         tag = f", tagged {part.tag}" * bool(part.tag)
-        left_out = f"; left out {part.left_out:,} that stand in validation or test" * bool(part.left_out)
+        left_out = f"; left out {part.left_out:,} that occur in validation or test" * bool(part.left_out)
         log.info(
             f"Also {part.name}: {len(part.corpus):,} pairs, {' -> '.join(part.direction)}{tag}, "
             f"{size / sum(epoch_sizes(data.parts)):.0%} of each epoch{left_out}"

@@ -14,19 +14,20 @@ from nmt.config.automatic import with_choices
 from nmt.config.parsing import flatten
 from nmt.config.schema import Config
 from nmt.errors import InputError
-from nmt.evaluation.result import score_text
 from nmt.evaluation.review import write_review
 from nmt.evaluation.search_choice import best_search
 from nmt.evaluation.translating import HeldOut, evaluate
 from nmt.inference.checkpoint import Checkpoint, load_checkpoint
 from nmt.inference.engine import Engine
 from nmt.inference.torch_backend import build_engine
+from nmt.metrics.names import score_text
 from nmt.metrics.overlap import overlap_metrics
 from nmt.model.building import check_names
 from nmt.runs.folder import RunFolder
 from nmt.runs.formatting import short_path
 from nmt.speed.devices import describe_device, note_on_unused_gpu
 from nmt.storage import write_json
+from nmt.text.samples import evenly
 from nmt.training.callbacks.best_checkpoint import BestCheckpoint
 from nmt.training.callbacks.epoch_report import EpochReport
 from nmt.training.callbacks.last_checkpoint import LastCheckpoint
@@ -45,7 +46,7 @@ from nmt.training.trainer import build_trainer
 log = logging.getLogger(__name__)
 
 _ALWAYS_REVIEWED = 10_000  # pairs
-_PACKAGES = ("nmt", "torch", "lightning", "hydra-core", "torchmetrics", "sacrebleu", "sentencepiece", "numpy", "regex")
+_PACKAGES = ("nmt", "torch", "lightning", "hydra-core", "sacrebleu", "fastchrf", "sentencepiece", "numpy", "regex")
 
 
 def check(config: Config) -> None:
@@ -143,7 +144,7 @@ class Run:
                 self._choose_search(engine)
             for held_out in self.data.test_sets if self.config.test else ():
                 metrics |= self._test(engine, held_out)
-            if self.config.review_pairs:
+            if self.config.review_pairs and not self.config.trainer.get("fast_dev_run"):
                 self._review(engine)
         write_json(self.folder.metrics_file, metrics)
         self.folder.update_status(seconds=progress.seconds)
@@ -179,10 +180,10 @@ class Run:
 
     def _review(self, engine: Engine) -> None:
         kept, path = self.data.pairs.kept, self.folder.path / "review.csv"
-        # Scoring a pair takes a third of the time of training on it, so this adds at most a ninth to a run.
-        step = -(-len(kept) // max(self.module.progress.pairs // 3, _ALWAYS_REVIEWED))
-        write_review(path, engine, self.data.splits.train.select(kept[::step].tolist()), self.config.review_pairs)
-        among = f", among one in {step} of them," * (step > 1)
+        # Scoring a pair takes a third of the time of training on it, so this adds at most a ninth to a long run.
+        rows = evenly(kept.tolist(), max(self.module.progress.pairs // 3, _ALWAYS_REVIEWED))
+        write_review(path, engine, self.data.splits.train.select(rows), self.config.review_pairs)
+        among = f", among {len(rows):,} of them," * (len(rows) < len(kept))
         log.info(f"The training pairs that the model finds least likely{among} are in {short_path(path)}")
 
 

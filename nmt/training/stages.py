@@ -4,8 +4,8 @@ import logging
 from dataclasses import asdict, replace
 
 from nmt.config.schema import Config
-from nmt.data.directions import looks_like_sources
 from nmt.data.mixture import read_monolingual
+from nmt.data.reversal import looks_like_sources
 from nmt.errors import InputError
 from nmt.runs.folder import RunFolder
 from nmt.runs.job_spec import is_first_rank
@@ -50,7 +50,7 @@ class Stages:
         config, folder = self.config, self._folder
         if is_first_rank():
             log.info("Stage 2 of 3: back-translation")
-            back_translate(config, folder, config.trainer.get("accelerator", "auto"))
+            back_translate(config, folder)
         wait_for_back_translations(config, folder)
         log.info("Stage 3 of 3: training on with those pairs")
         run = Run(last_stage(config, folder), folder, self._resuming)

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from nmt import InputError, Translator
-from nmt.export.graphs import trace
 from nmt.export.quantize import quantize
+from nmt.export.tracing import trace
 from nmt.inference.exported import ENCODER, STEP, OnnxBackend
 from nmt.model.transformer import Transformer
 from nmt.search.beam import beam_search

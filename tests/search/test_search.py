@@ -6,7 +6,7 @@ import pytest
 import torch
 from sacrebleu.metrics.helpers import extract_all_char_ngrams
 
-from nmt.config.schema import SearchConfig
+from nmt import load_config
 from nmt.search.beam import beam_search
 from nmt.search.forced import force
 from nmt.search.graph_greedy import CapturedGreedy
@@ -129,7 +129,11 @@ def test_a_model_that_wants_to_write_nothing_visible_must_write_something():
 
 def test_the_length_limit_and_the_repeats_follow_the_source():
     sources = [[3], [3, 4, 5, 3, 4, 5, 3, 4, 6, 7], list(range(98))]
-    rules = Rules.of(sources, SearchConfig(1, 3, 1, 50, 1.5, True, no_repeat_ngram=3), ())
+    rules = Rules.of(
+        sources,
+        load_config("search.max_length=50", "search.max_length_ratio=1.5", "search.no_repeat_ngram=3").search,
+        (),
+    )
     assert rules.limits.tolist() == [11, 25, 50] and rules.repeats.tolist() == [1, 3, 1]
 
 

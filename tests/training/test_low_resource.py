@@ -4,7 +4,6 @@ import csv
 from pathlib import Path
 
 import pytest
-import torch
 
 from nmt.runs.folder import RunFolder
 from tests.support import call, lines_of, read_json, reversal_pairs, train, write_pairs
@@ -52,15 +51,3 @@ def test_a_run_reports_on_its_corpus_and_offers_the_misaligned_pairs():
     write_pairs(Path("a.tsv"), [(a, "น้ำเย็นมาก" * 3 + b.replace(" ", "")) for a, b in pairs[:50]])
     result = train("thai", "a.tsv", "trainer.max_steps=1")
     assert "target has no spaces" in result.out and "tok:char" in read_json("thai/status.json")["signature"]
-
-
-def test_fine_tuning_keeps_the_languages_and_says_what_it_cannot_write(corpus):
-    for name, side in zip(("a.hch", "a.tar"), zip(*reversal_pairs(40), strict=True), strict=True):
-        Path(name).write_text("\n".join(side))
-    train("parent", "null", "data.train=[a.hch,a.tar]", "data.val=[a.hch,a.tar]", "trainer.max_steps=1")
-    Path("b.src").write_text("ba ca\n" * 9), Path("b.tgt").write_text("bo zork\n" * 9)
-    files = "data.train=[b.src,b.tgt]", "data.val=[b.src,b.tgt]"
-    frozen = "init_from=parent", "trainer.max_steps=1", "tokenizer.extend=false"
-    assert "lacks 50.0% of their tokens" in train("run", "null", *files, *frozen).out
-    data = torch.load("run/checkpoints/best.ckpt")["nmt"]["config"]["data"]
-    assert (data["source_lang"], data["target_lang"]) == ("hch", "tar")

@@ -9,6 +9,7 @@ from pathlib import Path
 from nmt.config.schema import DataConfig
 from nmt.data.formats.table import Row, Table
 from nmt.errors import InputError
+from nmt.text.samples import evenly
 
 _SAMPLE_LINES = 2000
 _CSV_DELIMITERS = (";", "|", ",")
@@ -40,7 +41,7 @@ def _find_delimiter(path: Path, lines: list[str]) -> str:
     filled = [line for line in lines if line.strip()]
     if not filled:
         raise InputError(f"{path} is empty")
-    sample = filled[:: len(filled) // _SAMPLE_LINES + 1]
+    sample = evenly(filled, _SAMPLE_LINES)
     shares = {mark: sum(mark in line.strip(" \r") for line in sample) / len(sample) for mark in ("\t", "|||")}
     plain = max(shares, key=shares.__getitem__)
     if shares[plain] >= 0.5:

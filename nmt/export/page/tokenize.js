@@ -1,6 +1,6 @@
 // The tokenizers of nmt/text/, for the page. A test holds the two equal.
 
-const [PAD, BOS, EOS, UNK] = [0, 1, 2, 3];
+const [BOS, EOS, UNK] = [1, 2, 3];
 const SPACE = "▁";
 const WHITE = /[\s\x1c-\x1f\x85]+/u;
 

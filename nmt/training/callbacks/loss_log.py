@@ -7,7 +7,7 @@ import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
-from nmt.errors import InputError
+from nmt.errors import non_finite
 
 
 class LossLog(Callback):
@@ -71,9 +71,3 @@ class LossLog(Callback):
         trainer.callback_metrics["train/loss"] = torch.tensor(loss)
         for logger in trainer.loggers:
             logger.log_metrics(values, trainer.global_step)
-
-
-def non_finite(what: str, step: int) -> InputError:
-    return InputError(
-        f"Stopped at step {step:,} on a non-finite {what}; earlier checkpoints are kept. Try a lower optimizer.lr"
-    )

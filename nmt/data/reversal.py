@@ -10,6 +10,7 @@ from nmt.config.schema import DataConfig
 from nmt.data.corpus import Corpus
 from nmt.errors import InputError
 from nmt.text.languages import same_language, standard
+from nmt.text.samples import evenly
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def looks_like_sources(train: Corpus, sentences: Sequence[str]) -> bool:
 
 
 def _trigrams(sentences: Sequence[str]) -> Counter[str]:
-    text = " ".join(sentences[:: len(sentences) // _SAMPLE + 1]).lower()
+    text = " ".join(evenly(sentences, _SAMPLE)).lower()
     return Counter(text[start : start + 3] for start in range(len(text) - 2))
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from nmt.export.shared_memory import SharedMemory, share_memory
+from nmt.export.shared_source import SharedMemory, share_memory
 from nmt.model.protocol import Model, map_tensors
 from nmt.text.symbols import BOS, EOS, PAD, UNK
 

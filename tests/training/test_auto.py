@@ -1,0 +1,43 @@
+"""experiment=auto"""
+
+from pathlib import Path
+
+import pytest
+
+from nmt import load_config
+from nmt.inference.checkpoint import load_checkpoint
+from nmt.runs.folder import RunFolder
+from nmt.training import TranslationDataModule
+from nmt.training.corpus_size import sized_to_corpus
+from tests.support import (
+    call,
+    reversal_pairs,
+    train,
+    write_pairs,
+)
+
+
+@pytest.mark.parametrize(
+    "override, steps", [("data.batch_tokens=10", 6200), ("data.batch_tokens=20", 3100), ("trainer.max_epochs=500", -1)]
+)
+def test_autos_length_follows_what_is_typed(override, steps):
+    data = TranslationDataModule(
+        load_config("experiment=auto", override), pairs=[("ba ca", "abcdefghi " * 3 + "abcdef")] * 125
+    )
+    assert sized_to_corpus(data).config.trainer["max_steps"] == pytest.approx(steps, rel=0.01)
+
+
+def test_auto_chooses_from_the_corpus_and_stores_its_choices_and_an_override_wins():
+    pairs = reversal_pairs(260)
+    write_pairs(Path("train.tsv"), pairs[:200])
+    write_pairs(Path("val.tsv"), [(f"{a} {a}", f"{b} {b}") for a, b in pairs[200:210]])
+    settings = "experiment=auto", "data.train=train.tsv", "data.val=val.tsv", "trainer.max_steps=21"
+    result = train("run", "null", *settings, "model.dropout=0.05", "search.mbr_beta=1.25")
+    stored = RunFolder(Path("run")).config()
+    assert "Chosen for 200 pairs" in result.out and "Expected time" in result.out and "MBR over 32" in result.out
+    assert "cased BLEU" not in result.out  # it is the same as BLEU here
+    assert stored["auto"] == [] and stored["data"]["joined"] > 0 and stored["tokenizer"]["vocab_size"] == 1000
+    assert stored["model"]["hidden_dropout"] == 0.05 and stored["search"]["mbr_beta"] == 1.25
+    search = load_checkpoint("run").header.config.search
+    assert vars(search) == stored["search"] and f"Chosen: {search.description}" in result.out
+    assert call("train", "resume=run").code == 0 and RunFolder(Path("run")).config() == stored

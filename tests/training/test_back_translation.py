@@ -1,0 +1,67 @@
+"""Runs with monolingual text."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from nmt import load_config
+from nmt.errors import Stopped
+from nmt.runs.folder import RunFolder
+from nmt.training import back_translation, pipeline
+from tests.support import (
+    TINY,
+    assert_same_weights,
+    call,
+    finish,
+    lines_of,
+    reversal_pairs,
+    start,
+    train,
+)
+
+BACK = "+data.extra.news.monolingual=news.txt", "trainer.max_epochs=2", "data.batch_size=64", "test=false"
+
+
+def test_back_translation_resumes_from_every_stage(corpus, monkeypatch):
+    news = [target for _, target in reversal_pairs(30, seed=9)]
+    Path("news.txt").write_text("\n\n".join(news))
+    monkeypatch.setattr(back_translation, "_CHUNK", 20)
+
+    def copying(function):
+        def copied(*arguments, **keywords):
+            shutil.copytree("run", f"killed-{len(list(Path().glob('killed-*')))}")
+            return function(*arguments, **keywords)
+
+        return copied
+
+    with monkeypatch.context() as patch:
+        patch.setattr(back_translation, "write_lines", copying(back_translation.write_lines))
+        patch.setattr(pipeline.EpochReport, "on_validation_end", copying(pipeline.EpochReport.on_validation_end))
+        result = train("run", corpus, *BACK)
+    assert "tagged back-translated" in result.out and lines_of("run/back-translation/news.target") == news
+    assert all(word.endswith("a") for line in lines_of("run/back-translation/news.source") for word in line.split()[:1])
+    assert len(killed := sorted(Path().glob("killed-*"))) == 8
+    for folder in killed[1:3] + killed[4::3]:
+        Path("news.txt").write_text("\n".join(news[:: -1 if folder in killed[3:] else 1]))  # too late to matter
+        assert call("train", f"resume={folder}").code == 0, folder
+        assert_same_weights(folder / "checkpoints/last.ckpt", "run/checkpoints/last.ckpt")
+    assert "already holds a run" in call("train", *TINY, f"data.path={corpus}", "hydra.run.dir=killed-1").error
+
+
+def test_monolingual_text_in_the_source_language_is_refused(corpus):
+    Path("news.txt").write_text("\n".join(source for source, _ in reversal_pairs(30)))
+    assert "must be in the target" in call("train", *TINY, f"data.path={corpus}", *BACK).error
+
+
+def test_back_translation_on_two_ranks(corpus):
+    Path("news.txt").write_text("\n".join(target for _, target in reversal_pairs(30, seed=9)))
+    result = finish(start("train", *TINY, f"data.path={corpus}", *BACK, "trainer.devices=2", "hydra.run.dir=run"))
+    assert result.code == 0 and result.out.count("epoch 2/2") == 2, result.out
+
+
+def test_a_rank_stops_waiting_for_back_translations_once_the_first_has_ended():
+    folder = RunFolder(Path("run"))
+    folder.update_status(state="running")  # as a kill leaves it
+    with pytest.raises(Stopped):
+        back_translation.wait_for_back_translations(load_config(BACK[0]), folder)
