@@ -1,5 +1,5 @@
 # Every training setting. Override any on the command line: python train.py model=luong optimizer.lr=3e-4
-# The keys that experiment/auto.yaml sets to auto take that value in any run.
+# experiment=auto chooses some of them from the corpus.
 defaults:
   - _self_
   - data: demo            # demo | tatoeba | multi30k | multi30k_tok

@@ -15,12 +15,14 @@ SEARCH_STAND_INS = {
 }
 _DROPOUTS = ("model.dropout", "model.embedding_dropout", "model.hidden_dropout", "model.output_dropout")
 _CHARACTERS_PER_TOKEN = 3.5
+_EPOCHS = 60
 
 
 @dataclass(frozen=True)
 class CorpusSize:
     pairs: int  # of the main corpus
-    characters: int  # of all the targets in one epoch
+    text: int  # characters on both sides of the corpora that the subwords are learnt from
+    epoch: int  # characters of all the targets in one epoch
     alphabet: int  # distinct characters
     short_sentences: bool  # whether training sentences are much shorter than validation sentences
 
@@ -28,23 +30,26 @@ class CorpusSize:
 def rule(size: CorpusSize, batch_tokens: int | None = None) -> dict[str, Any]:
     """docs/low-resource.md prints it. `batch_tokens` is the user's, if they gave one."""
     small, large = size.pairs < 5_000, size.pairs > 30_000
-    batch_tokens = batch_tokens or (3000 if large else 1000 if small else 2000)
-    epochs = 60 * size.characters / _CHARACTERS_PER_TOKEN
-    tokens = min(epochs, 9e6 if large else 7e6)
-    scores = dict.fromkeys(("select_by", "early_stopping.monitor"), "val/bleu" if large else "val/chrf")
-    return scores | dict.fromkeys(_DROPOUTS, 0.15 if large else 0.3 if small else 0.25) | {
-        "tokenizer.vocab_size": (4000 if large else 1000 if small else 2000) + size.alphabet // 1000 * 1000,
-        "tokenizer.dropout": 0.0 if large else 0.05,
+    batch_tokens = batch_tokens or (3000 if large else 1000 if small else 1500)
+    tokens = min(_EPOCHS * size.epoch / _CHARACTERS_PER_TOKEN, 9e6)
+    thousands = min(max(round(6 * size.text**0.5 / 1000), 1), 8) + size.alphabet // 1000
+    return {
+        **dict.fromkeys(("select_by", "early_stopping.monitor"), "val/bleu" if large else "val/chrf"),
+        **dict.fromkeys(("model.embedding_size", "model.encoder_size"), 256 if large else 128),
+        "model.attention_size": 128 if large else 64,
+        **dict.fromkeys(_DROPOUTS, 0.15 if large else 0.3 if small else 0.2),
+        "tokenizer.vocab_size": 1000 * thousands,
+        "tokenizer.dropout": 0.0 if large else 0.1,
         "data.batch_tokens": batch_tokens,
         "data.joined": 0.5 * size.short_sentences,
         "loss.rdrop": 1.0 if large else 0.0,
         "trainer.max_steps": max(round(tokens / batch_tokens / 50), 4) * 50,
-    }  # fmt: skip
+    }
 
 
 def with_stand_ins(values: dict[str, Any]) -> dict[str, Any]:
     """Lists under `auto` the keys that say so, and gives them values that can be checked before the corpus is read."""
-    stand_ins, settings = rule(CorpusSize(10_000, 10**6, 100, False)) | SEARCH_STAND_INS, flatten(values)
+    stand_ins, settings = rule(CorpusSize(10_000, 2 * 10**6, 10**6, 100, False)) | SEARCH_STAND_INS, flatten(values)
     if "tokenizer" in values and (keys := [key for key in stand_ins if settings.get(key) == "auto"]):
         settled = {} if settings.get("tokenizer.name") == "subword" else {"tokenizer.dropout": 0.0}
         if settings.get("trainer.max_epochs") not in (-1, None):  # the user has said how long

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from nmt.config.automatic import SEARCH_STAND_INS, CorpusSize, rule, with_choices
+from nmt.data.corpus import Corpus
 from nmt.training.datamodule import TranslationDataModule
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,8 @@ def sized_to_corpus(data: TranslationDataModule) -> TranslationDataModule:
     train, val = data.splits.train, data.splits.val
     size = CorpusSize(
         pairs=len(train),
-        characters=round(sum(part.size * _mean_length(part.corpus.targets) for part in data.parts)),
+        text=round(sum(part.size * _pair_length(part.corpus) for part in data.parts if not part.derived)),
+        epoch=round(sum(part.size * _mean_length(part.corpus.targets) for part in data.parts)),
         alphabet=len(set().union(*train.sources, *train.targets)),
         short_sentences=_mean_length(val.targets) > _MUCH_LONGER * _mean_length(train.targets),
     )
@@ -29,6 +31,10 @@ def sized_to_corpus(data: TranslationDataModule) -> TranslationDataModule:
     shown = (f"{key}={choices[key]}" for key in keys if not key.endswith(("_dropout", "monitor")))
     log.info(f"Chosen for {size.pairs:,} pairs: {' '.join(shown)}")
     return data
+
+
+def _pair_length(corpus: Corpus) -> float:
+    return _mean_length(corpus.sources) + _mean_length(corpus.targets)
 
 
 def _mean_length(sentences: Sequence[str]) -> float:

@@ -26,7 +26,8 @@ def with_architecture_of(checkpoint: Checkpoint, config: Config) -> Config:
     old, own = checkpoint.header.config, config.tokenizer
     dropouts = {name: value for name, value in asdict(config.model).items() if name.endswith("dropout")}
     tokenizer = replace(old.tokenizer, dropout=own.dropout * (old.tokenizer.name == "subword"), extend=own.extend)
-    settled = ["tokenizer.vocab_size", *["tokenizer.dropout"] * (tokenizer.name != "subword")]
+    settled = ["tokenizer.vocab_size", *(f"model.{name}" for name in asdict(old.model) if name not in dropouts)]
+    settled += ["tokenizer.dropout"] * (tokenizer.name != "subword")
     auto = [key for key in config.auto if key not in settled]
     return replace(config, model=replace(old.model, **dropouts), tokenizer=tokenizer, auto=auto)
 

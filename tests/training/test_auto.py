@@ -9,6 +9,7 @@ from nmt.inference.checkpoint import load_checkpoint
 from nmt.runs.folder import RunFolder
 from nmt.training import TranslationDataModule
 from nmt.training.corpus_size import sized_to_corpus
+from nmt.training.fine_tuning import with_architecture_of
 from tests.support import (
     call,
     reversal_pairs,
@@ -41,3 +42,12 @@ def test_auto_chooses_from_the_corpus_and_stores_its_choices_and_an_override_win
     search = load_checkpoint("run").header.config.search
     assert vars(search) == stored["search"] and f"Chosen: {search.description}" in result.out
     assert call("train", "resume=run").code == 0 and RunFolder(Path("run")).config() == stored
+
+
+def test_auto_keeps_a_parents_sizes_and_otherwise_follows_the_corpus(barely_trained):
+    pairs, parent = reversal_pairs(100), load_checkpoint(barely_trained)
+    own, inherited = (
+        sized_to_corpus(TranslationDataModule(config, pairs=pairs)).config.model
+        for config in (load_config("experiment=auto"), with_architecture_of(parent, load_config("experiment=auto")))
+    )
+    assert (own.embedding_size, inherited.embedding_size) == (128, 16) and own.dropout == inherited.dropout == 0.3
