@@ -35,8 +35,16 @@ class State(NamedTuple):
     cache: list[KeysValues]  # of the target so far, for each decoder layer
 
 
+def attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None, causal: bool) -> Tensor:
+    """softmax(Q·Kᵀ / √(D / H))·V (3.2.1)"""
+    if queries.is_cpu and queries.dtype == torch.bfloat16:  # this kernel is up to four times as fast in fp32
+        with torch.autocast("cpu", enabled=False):
+            return attend(queries.float(), keys.float(), values.float(), visible, causal).bfloat16()
+    return F.scaled_dot_product_attention(queries, keys, values, visible, is_causal=causal)
+
+
 class MultiHeadAttention(nn.Module):
-    """softmax(Q·Kᵀ / √(D / H))·V in each head (3.2)"""
+    """Attends in each head, and merges the results (3.2.2)."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -50,7 +58,7 @@ class MultiHeadAttention(nn.Module):
         return self.split_heads(keys), self.split_heads(values)
 
     def forward(self, x: Tensor, attended: KeysValues, visible: Tensor | None = None, causal: bool = False) -> Tensor:
-        heads = F.scaled_dot_product_attention(self.split_heads(self.query(x)), *attended, visible, is_causal=causal)
+        heads = attend(self.split_heads(self.query(x)), *attended, visible, causal)
         return self.merge(heads.transpose(1, 2).flatten(2))
 
     def weights(self, x: Tensor, keys: Tensor, visible: Tensor) -> Tensor:

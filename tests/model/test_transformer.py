@@ -76,6 +76,14 @@ def test_cached_steps_equal_all_positions_at_once(model):
     torch.testing.assert_close(*(gradients(model, features.sin().sum()) for features in (stepped, at_once)))
 
 
+def test_bf16_gives_nearly_the_features_of_float64(model):
+    batch = batch_of()
+    exact = model.features(batch.source, batch.target)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = model.float().features(batch.source, batch.target)
+    torch.testing.assert_close(mixed.double(), exact, atol=0.1, rtol=0)
+
+
 @pytest.mark.parametrize("forced", [[True] * 9, [True, False] * 5])
 def test_the_fast_path_gives_the_plain_gradients_at_any_teacher_forcing(model, forced):
     batch, config = batch_of(), LossConfig(0.1, 0)
