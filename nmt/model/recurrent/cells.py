@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from nmt.config.schema import ModelConfig
+from nmt.model.dropout import Dropout
 
 
 class State(NamedTuple):
@@ -22,7 +23,7 @@ class Cells(nn.Module):
         kind = nn.LSTMCell if config.cell == "lstm" else nn.GRUCell
         input_sizes = [input_size] + [config.decoder_size] * (config.decoder_layers - 1)
         self.layers = nn.ModuleList(kind(size, config.decoder_size) for size in input_sizes)
-        self.dropout = nn.Dropout(config.hidden_dropout)
+        self.dropout = Dropout(config.hidden_dropout)
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         """The top layer's new h, and the new state."""
