@@ -3,7 +3,10 @@ from torch import Tensor, nn
 
 
 class Dropout(nn.Dropout):
-    """Dropout that cuts each 64-bit random number into four. On CPU, torch's draws one for every entry, slowly."""
+    """Dropout that cuts each 64-bit random number into four. On CPU, torch's draws one for every entry, slowly.
+
+    The recurrent models keep torch's, so that a run stopped under the first release resumes with the same draws.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.p and x.is_cpu):

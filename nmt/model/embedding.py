@@ -1,7 +1,6 @@
 from torch import Tensor, nn
 
 from nmt.config.schema import ModelConfig
-from nmt.model.dropout import Dropout
 from nmt.text.symbols import PAD
 
 
@@ -13,7 +12,7 @@ class Embedding(nn.Module):
         self.scale = config.embedding_size**0.5 if tied else 1.0
         self.table.weight.data /= self.scale
         self.word_dropout = nn.Dropout1d(config.word_dropout)
-        self.dropout = Dropout(config.embedding_dropout)
+        self.dropout = nn.Dropout(config.embedding_dropout)
 
     def forward(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
         """[...] -> [..., embedding]. Any encoding of the `positions` is added before dropout."""

@@ -121,7 +121,7 @@ class Transformer(Model):
         self.encoder = nn.ModuleList(EncoderLayer(width, options, dropout) for _ in range(config.encoder_layers))
         self.decoder: Any = nn.ModuleList(DecoderLayer(width, options, dropout) for _ in range(config.decoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
-        self.decoder_norm = nn.Sequential(nn.LayerNorm(width), Dropout(config.output_dropout))
+        self.decoder_norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(config.output_dropout))
         self.output = nn.Linear(width, target_size, bias=False)
         if config.tie_embeddings != "none":  # 3.4
             self.output.weight = self.target_embedding.table.weight

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from nmt.config.schema import ModelConfig
-from nmt.model.dropout import Dropout
 
 
 class State(NamedTuple):
@@ -23,7 +22,7 @@ class Cells(nn.Module):
         kind = nn.LSTMCell if config.cell == "lstm" else nn.GRUCell
         input_sizes = [input_size] + [config.decoder_size] * (config.decoder_layers - 1)
         self.layers = nn.ModuleList(kind(size, config.decoder_size) for size in input_sizes)
-        self.dropout = Dropout(config.hidden_dropout)
+        self.dropout = nn.Dropout(config.hidden_dropout)
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         """The top layer's new h, and the new state."""

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from nmt.config.schema import ModelConfig
 from nmt.model.attention import ATTENTIONS, Memory
-from nmt.model.dropout import Dropout
 from nmt.model.embedding import Embedding
 from nmt.model.protocol import Step
 from nmt.model.recurrent.cells import Cells, State
@@ -20,7 +19,7 @@ class Decoder(nn.Module):
         self.tied = config.tie_embeddings != "none"
         self.embedding = Embedding(vocabulary_size, config, self.tied)
         self.attention = ATTENTIONS[config.attention](config)
-        self.dropout = Dropout(config.output_dropout)
+        self.dropout = nn.Dropout(config.output_dropout)
         self.bridges = nn.ModuleList(  # one for h and, in an LSTM, one for c
             nn.Linear(2 * config.encoder_size, self.layers * config.decoder_size, bias=bridge_bias)
             for _ in range(2 if config.cell == "lstm" else 1)

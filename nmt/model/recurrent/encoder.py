@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from nmt.config.schema import ModelConfig
-from nmt.model.dropout import Dropout
 from nmt.model.embedding import Embedding
 
 # (rnn, embedded [B, S, embedding], lengths [B]) -> states [B, S, 2 * encoder], and the top layer's last h and,
@@ -52,7 +51,7 @@ class Encoder(nn.Module):
             bidirectional=True,
         )
         self.norm = nn.LayerNorm(2 * config.encoder_size) if config.layer_norm else nn.Identity()
-        self.dropout = Dropout(config.hidden_dropout)
+        self.dropout = nn.Dropout(config.hidden_dropout)
         self.run_rnn: RunRnn = run_packed
 
     def forward(self, source: Tensor, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:
