@@ -1,7 +1,7 @@
 """What may be wrong with a corpus: a few lines for the log, and all of it for corpus_report.txt."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -66,7 +66,7 @@ def _lacks_spaces(sentences: list[str]) -> bool:
     return main_script(sample) in UNSPACED and (len(words) < 1.5 * len(sample) or sum(map(len, words)) > 8 * len(words))
 
 
-def _unwritable(tokenizer: Tokenizer, targets: list[str], figures: dict[str, float]) -> Iterator[Finding]:
+def _unwritable(tokenizer: Tokenizer, targets: Sequence[str], figures: dict[str, float]) -> Iterator[Finding]:
     """Sends targets through the vocabulary and back. Case counts only for a tokenizer that keeps it."""
     encoded = [[tokenizer.vocabulary[index] for index in tokenizer.encode(text)] for text in targets]
     subwords = isinstance(tokenizer, SubwordTokenizer)
