@@ -4,7 +4,6 @@ Autograd would write several [tokens, V] tensors to memory. Here each block of t
 logits, its loss and its share of the gradients while it is still in the CPU's cache.
 """
 
-import math
 from typing import Any
 
 import torch
@@ -14,7 +13,6 @@ from nmt.speed.products import linear
 from nmt.text.symbols import PAD
 
 _BLOCK = 2**20  # logits
-_LOG2_E = math.log2(math.e)
 
 
 def is_plain_linear(layer: nn.Module) -> bool:
@@ -62,7 +60,7 @@ def _loss_and_gradient(logits: Tensor, labels: Tensor, smoothing: float, rdrop: 
     log_probs = logits.log_softmax(dim=2, dtype=torch.promote_types(logits.dtype, torch.float32))
     labels = labels.expand(len(logits), -1).unsqueeze(2)
     loss = -torch.lerp(log_probs.gather(2, labels).squeeze(2), log_probs.mean(dim=2), smoothing).sum(dim=0)
-    gradient = probs = (log_probs.clone() if rdrop else log_probs).mul_(_LOG2_E).exp2_()  # CPUs do exp more slowly
+    gradient = probs = log_probs.exp()
     if rdrop:  # by p's logits, KL(p‖q) + KL(q‖p) has the gradient p·(log p - log q - KL(p‖q)) + p - q
         terms = probs * (log_probs - log_probs.flip(0))
         divergence = terms.sum(dim=2, keepdim=True)
