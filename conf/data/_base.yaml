@@ -25,6 +25,7 @@ extra: {}
 both_ways: false      # also train from the target language into the source language
 temperature: 1.0      # a corpus of n pairs gets a share in proportion to weight * n ** (1 / temperature)
 joined: 0.0           # for each training pair, add this many that join two or three, to teach long sentences
+names: 0.0            # and this many with made-up names and numbers on both sides, to teach copying
 
 batch_size: 64        # pairs, over all devices
 batch_tokens: null    # if set, batches hold this many padded target tokens instead

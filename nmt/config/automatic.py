@@ -25,6 +25,7 @@ class CorpusSize:
     epoch: int  # characters of all the targets in one epoch
     alphabet: int  # distinct characters
     short_sentences: bool  # whether training sentences are much shorter than validation sentences
+    few_names: bool  # whether validation pairs keep names and numbers far more often than training pairs
 
 
 def rule(size: CorpusSize, batch_tokens: int | None = None) -> dict[str, Any]:
@@ -42,6 +43,7 @@ def rule(size: CorpusSize, batch_tokens: int | None = None) -> dict[str, Any]:
         "tokenizer.dropout": 0.0 if large else 0.1,
         "data.batch_tokens": batch_tokens,
         "data.joined": 0.5 * size.short_sentences,
+        "data.names": 0.5 * size.few_names,
         "loss.rdrop": 1.0 if large else 0.0,
         "trainer.max_steps": max(round(tokens / batch_tokens / 50), 4) * 50,
     }
@@ -49,7 +51,8 @@ def rule(size: CorpusSize, batch_tokens: int | None = None) -> dict[str, Any]:
 
 def with_stand_ins(values: dict[str, Any]) -> dict[str, Any]:
     """Lists under `auto` the keys that say so, and gives them values that can be checked before the corpus is read."""
-    stand_ins, settings = rule(CorpusSize(10_000, 2 * 10**6, 10**6, 100, False)) | SEARCH_STAND_INS, flatten(values)
+    usual = CorpusSize(10_000, 2 * 10**6, 10**6, 100, short_sentences=False, few_names=False)
+    stand_ins, settings = rule(usual) | SEARCH_STAND_INS, flatten(values)
     if "tokenizer" in values and (keys := [key for key in stand_ins if settings.get(key) == "auto"]):
         settled = {} if settings.get("tokenizer.name") == "subword" else {"tokenizer.dropout": 0.0}
         if settings.get("trainer.max_epochs") not in (-1, None):  # the user has said how long

@@ -33,7 +33,7 @@ from nmt.config.ranges import (
 from nmt.errors import InputError
 
 T = TypeVar("T")
-
+AddedPairs = Annotated[float, Rule("a number from 0 to 10", lambda x: 0 <= x <= 10)]  # for each training pair
 
 READING_KEYS = ("columns", "encoding", "delimiter", "quoted", "max_examples")  # they describe a file, not the model
 
@@ -83,7 +83,8 @@ class DataConfig:
     extra: dict[str, ExtraConfig]
     both_ways: Flag
     temperature: Positive
-    joined: Annotated[float, Rule("a number from 0 to 10", lambda x: 0 <= x <= 10)]
+    joined: AddedPairs
+    names: AddedPairs
 
     def __post_init__(self) -> None:
         for name, extra in self.extra.items():

@@ -19,6 +19,7 @@ ADDED: dict[str, Any] = {
     "data.both_ways": False,
     "data.temperature": 1.0,
     "data.joined": 0.0,
+    "data.names": 0.0,
     "tokenizer.extend": "auto",  # it acts only as a run starts, so stored runs stay as they are
     "model.lexical": False,
     "search.no_repeat_ngram": 0,

@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from nmt.config.schema import READING_KEYS, DataConfig, ExtraConfig
+from nmt.data.augmenting import joined_pairs, pairs_with_names
 from nmt.data.corpus import Corpus
 from nmt.data.download import local_path
 from nmt.data.files import read_lines
@@ -25,8 +26,8 @@ from nmt.text.tokenizers import Direction
 log = logging.getLogger(__name__)
 
 BACK_TRANSLATED = "back-translated"  # the tag of such pairs, unless the user names another
-_JOINED_POOL = 4  # times as many as an epoch takes, so that epochs differ
-_MOST_JOINED = 200_000
+_MADE_UP_POOL = 4  # times as many as an epoch takes, so that epochs differ
+_MOST_MADE_UP = 200_000
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def load_parts(config: DataConfig, splits: Splits) -> list[Part]:
         held_out = [splits.val, splits.test, *(part.val for part in extras if part.val)]
         hashes = sentence_hashes(text for one in held_out for side in (one.sources, *one.references) for text in side)
         extras = [_weighed(_without(part, hashes), config, len(main.corpus)) for part in extras]
-    extras += [_joined(main, config)] if config.joined else []
+    recipes = ("joined", config.joined, joined_pairs), ("made-up-names", config.names, pairs_with_names)
+    extras += [_made_up(name, share, make, main, config.seed) for name, share, make in recipes if share]
     parts = [main, *extras]
     if config.both_ways:
         if main.direction.source == main.direction.target:
@@ -150,11 +152,7 @@ def _weighed(part: Part, config: DataConfig, main_size: int) -> Part:
     return replace(part, size=min(part.size, 1e100) * main_size * float(np.exp(exponent)))
 
 
-def _joined(main: Part, config: DataConfig) -> Part:
-    """A model that has seen only short sentences stops early on a long one."""
-    size, generator = config.joined * len(main.corpus), random.Random(config.seed)
-    count = min(max(round(_JOINED_POOL * size), 1), max(_MOST_JOINED, round(size)))
-    groups = [generator.choices(range(len(main.corpus)), k=generator.choice((2, 3))) for _ in range(count)]
-    sides = main.corpus.sources, main.corpus.targets
-    sources, targets = ([" ".join(side[row] for row in rows) for rows in groups] for side in sides)
-    return Part("joined", Corpus(sources, [targets]), main.direction, size, derived=True)
+def _made_up(name: str, share: float, make: Callable[..., Corpus], main: Part, seed: int) -> Part:
+    size = share * len(main.corpus)
+    count = min(max(round(_MADE_UP_POOL * size), 1), max(_MOST_MADE_UP, round(size)))
+    return Part(name, make(main.corpus, count, random.Random(seed)), main.direction, size, derived=True)

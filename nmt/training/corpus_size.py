@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from nmt.config.automatic import SEARCH_STAND_INS, CorpusSize, rule, with_choices
+from nmt.data.augmenting import share_with_names
 from nmt.data.corpus import Corpus
 from nmt.training.datamodule import TranslationDataModule
 
@@ -23,11 +24,12 @@ def sized_to_corpus(data: TranslationDataModule) -> TranslationDataModule:
         epoch=round(sum(part.size * _mean_length(part.corpus.targets) for part in data.parts)),
         alphabet=len(set().union(*train.sources, *train.targets)),
         short_sentences=_mean_length(val.targets) > _MUCH_LONGER * _mean_length(train.targets),
+        few_names=share_with_names(val) > max(0.1, 2 * share_with_names(train)),
     )
     choices = rule(size, None if "data.batch_tokens" in keys else data.config.data.batch_tokens)
     data.config = with_choices(data.config, choices)
-    if data.config.data.joined:
-        del data.parts  # they are read again, with the joined pairs
+    if data.config.data.joined or data.config.data.names:
+        del data.parts  # they are read again, with the made-up pairs
     shown = (f"{key}={choices[key]}" for key in keys if not key.endswith(("_dropout", "monitor")))
     log.info(f"Chosen for {size.pairs:,} pairs: {' '.join(shown)}")
     return data

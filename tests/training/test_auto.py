@@ -51,3 +51,12 @@ def test_auto_keeps_a_parents_sizes_and_otherwise_follows_the_corpus(barely_trai
         for config in (load_config("experiment=auto"), with_architecture_of(parent, load_config("experiment=auto")))
     )
     assert (own.embedding_size, inherited.embedding_size) == (128, 16) and own.dropout == inherited.dropout == 0.3
+
+
+@pytest.mark.parametrize("in_train, in_val, added", [("", " Rome", 50), (" Rome", " Rome", 0), ("", "", 0)])
+def test_auto_teaches_copying_where_validation_keeps_names_and_training_does_not(in_train, in_val, added):
+    pairs = reversal_pairs(120)
+    write_pairs(Path("train.tsv"), [(a + in_train, b + in_train) for a, b in pairs[:100]])
+    write_pairs(Path("val.tsv"), [(a + in_val, b + in_val) for a, b in pairs[100:]])
+    config = load_config("experiment=auto", "data.train=train.tsv", "data.val=val.tsv", "data.joined=0")
+    assert sum(part.size for part in sized_to_corpus(TranslationDataModule(config)).parts[1:]) == added
