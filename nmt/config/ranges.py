@@ -37,6 +37,7 @@ Layers = Annotated[int, whole(1, 32)]
 Seed = Annotated[int, whole(0, 2**32 - 1)]
 Positive = Annotated[float, Rule("a number above 0", lambda x: x > 0)]
 NonNegative = Annotated[float, Rule("a number, 0 or more", lambda x: x >= 0)]
+AddedPairs = Annotated[float, Rule("a number from 0 to 10", lambda x: 0 <= x <= 10)]  # for each training pair
 Share = Annotated[float, Rule("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 BelowOne = Annotated[float, Rule("a number from 0 to below 1", lambda x: 0 <= x < 1)]
 Location = Annotated[str, Rule("a path", bool)]

@@ -7,6 +7,7 @@ from nmt.config.limits import MAX_BEAM_SIZE, MAX_SENTENCE_TOKENS
 from nmt.config.parsing import Rule, parse
 from nmt.config.ranges import (
     Accelerator,
+    AddedPairs,
     BelowOne,
     Columns,
     Count,
@@ -33,7 +34,6 @@ from nmt.config.ranges import (
 from nmt.errors import InputError
 
 T = TypeVar("T")
-AddedPairs = Annotated[float, Rule("a number from 0 to 10", lambda x: 0 <= x <= 10)]  # for each training pair
 
 READING_KEYS = ("columns", "encoding", "delimiter", "quoted", "max_examples")  # they describe a file, not the model
 

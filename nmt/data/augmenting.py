@@ -5,6 +5,7 @@ import random
 import regex
 
 from nmt.data.corpus import Corpus
+from nmt.text.samples import evenly
 
 _KEPT_AS_IS = regex.compile(r"\p{Lu}[\p{L}\p{M}]+|\d+")
 _SMALL_WORD = regex.compile(r"\b\p{Ll}[\p{Ll}\p{M}]+\b")
@@ -40,7 +41,7 @@ def pairs_with_names(corpus: Corpus, count: int, generator: random.Random) -> Co
 
 def share_with_names(corpus: Corpus) -> float:
     """Of the pairs whose two sides have a capitalised word or a number in common."""
-    rows = range(0, len(corpus), len(corpus) // _MEASURED + 1)
+    rows = evenly(range(len(corpus)), _MEASURED)
     found = ([set(_KEPT_AS_IS.findall(side[row])) for side in (corpus.sources, corpus.targets)] for row in rows)
     return sum(bool(source & target) for source, target in found) / len(rows)
 
