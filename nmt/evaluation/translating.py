@@ -54,14 +54,18 @@ def translated(engine: Engine, sources: list[str], search: SearchConfig, to: str
     return [best.text for (best,) in engine.translate_all(sources, search, to=to)]
 
 
-def evaluate(engine: Engine, held_out: HeldOut, search: SearchConfig, bleu: BleuConfig) -> Evaluation:
+def evaluate(
+    engine: Engine, held_out: HeldOut, search: SearchConfig, bleu: BleuConfig, is_baseline: bool = False
+) -> Evaluation:
     batches = referenced_batches(engine.tokenizers, held_out, search.width, engine.backend.device_type)
     outputs = [output for batch in batches for output in outputs_of(engine, batch, search)]
     if cut := sorted(output.row + 1 for output in outputs if output.cut_short):
-        log.warning(
-            f"{len(cut):,} translations reached the length limit (search.max_length, search.max_length_ratio); "
-            f"see line {', '.join(map(str, cut[:5]))}{' and so on' * (len(cut) > 5)} of hypotheses.txt"
-        )
+        reached = "translations reached the length limit (search.max_length, search.max_length_ratio)"
+        if is_baseline:  # whose output is not written to a file
+            log.warning(f"{len(cut):,} of the baseline's {reached}")
+        else:
+            lines = f"{', '.join(map(str, cut[:5]))}{' and so on' * (len(cut) > 5)}"
+            log.warning(f"{len(cut):,} {reached}; see line {lines} of hypotheses.txt")
     gaps, direction = held_out.corpus.gaps, held_out.direction
     evaluation = Evaluation.of(outputs, bleu, direction.codes[1], not engine.tokenizers.target.lowercase)
     unscored = translated(engine, list(gaps.values()), search, direction.target)

@@ -50,7 +50,8 @@ def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     subset = corpus if len(rows) == len(corpus) else corpus.select(rows)
     system = _run(models, config, settings, subset) if models else from_file(settings.hypotheses)
     if baselines:  # with its own search, unless that is overridden, but scored in the same way
-        baseline = _run(baselines, replace(config, search=configured(baselines, settings).search), settings, subset)
+        own_search = replace(config, search=configured(baselines, settings).search)
+        baseline = _run(baselines, own_search, settings, subset, is_baseline=True)
     system.evaluation.write(folder)
     figures = write_report(folder / "report.html", data_name, config, system, baseline)
     metrics: dict[str, Any] = system.evaluation.tagged(settings.split) | {f"data/{settings.split}_pairs": len(rows)}
@@ -78,7 +79,7 @@ def _load(locations: str | list[str] | None) -> Models | None:
     return load_models([locations] if isinstance(locations, str) else locations) if locations else None
 
 
-def _run(models: Models, config: Config, settings: EvaluateConfig, corpus: Corpus) -> System:
+def _run(models: Models, config: Config, settings: EvaluateConfig, corpus: Corpus, is_baseline: bool = False) -> System:
     trainer, language = settings.trainer, config.data.target_lang
     engine = models.engine(
         first_device(trainer.accelerator, trainer.devices), trainer.precision and str(trainer.precision)
@@ -86,6 +87,6 @@ def _run(models: Models, config: Config, settings: EvaluateConfig, corpus: Corpu
     direction = direction_into(models, language) or models.tokenizers.direction(
         settings.to if settings.to == "source" else None
     )
-    evaluation = evaluate(engine, HeldOut("", corpus, direction), config.search, config.bleu)
+    evaluation = evaluate(engine, HeldOut("", corpus, direction), config.search, config.bleu, is_baseline)
     model = LoadedModel(engine, config.search, models.source_hashes, direction.target)
     return System(" + ".join(map(short_path, models.paths)), replace(evaluation, target_lang=language), model)

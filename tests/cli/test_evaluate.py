@@ -95,6 +95,16 @@ def test_a_file_is_a_baseline_as_good_as_the_run_that_wrote_it(trained, barely_t
     assert by_file["test/bleu_p_value"] < 0.05 and all(by_file[tag] == by_run[tag] for tag in by_run.keys() & by_file)
 
 
+def test_translations_that_were_cut_short_are_laid_to_the_model_that_wrote_them(trained):
+    Path("pairs.tsv").write_text("ba ca\tbo co\nba ca da fa ga ha\tbo co do fo go ho\n")
+    settings = [f"checkpoint={trained}", f"baseline={trained}", "data.test=pairs.tsv", "search.max_length=4"]
+    output = call("evaluate", "hydra.run.dir=out", *settings).out
+    assert [len(line.split()) == 4 for line in lines_of("out/hypotheses.txt")] == [False, True]
+    of_model, of_baseline = (line for line in output.splitlines() if "length limit" in line)
+    assert of_model.endswith("see line 2 of hypotheses.txt")
+    assert of_baseline.startswith("1 of the baseline's") and "hypotheses.txt" not in of_baseline
+
+
 def test_skipped_lines_get_an_aligned_output_that_scores_the_same(trained):
     Path("a.src").write_text("ba ca da\n\nfa ga ha\nla ma ba\n"), Path("a.ref").write_text("do co bo\nzo\n\nbo mo\n")
     metrics = evaluate(f"checkpoint={trained}", "data.test=[a.src,a.ref]")
