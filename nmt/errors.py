@@ -23,7 +23,10 @@ def extra(name: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise InputError(f"{purpose} needs an extra: in nmt's folder, pip install -e '.[{name}]'") from error
+        raise InputError(
+            f"{purpose} needs an extra: in nmt's folder, pip install -e '.[{name}]'; "
+            f"or, with the address that you installed from, pip install 'nmt[{name}] @ URL'"
+        ) from error
 
 
 def non_finite(what: str, step: int) -> InputError:

@@ -157,5 +157,5 @@ def test_what_is_too_large_or_damaged_is_refused(name, make, cause, monkeypatch)
 
 def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(InputError, match=r"pip install -e '.\[workbooks\]'"):
+    with pytest.raises(InputError, match=r"pip install -e '.\[workbooks\]'.*'nmt\[workbooks\] @ URL'"):
         read(FORMS["book.xlsx"], "book.xlsx")
