@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from nmt.runs.folder import RunFolder
+from nmt.sweep.leases import available_cores
 from tests.support import TINY, call, finish, start, wait_for
 
 pytestmark = pytest.mark.skipif(not Path("/proc").is_dir(), reason="finds the jobs' processes in /proc")
@@ -99,6 +100,7 @@ def test_optunas_storage_is_refused_in_one_line():
     assert "run again with the same" in call("train", "sweep=optuna", "hydra.sweeper.storage=sqlite:///a.db").error
 
 
+@pytest.mark.skipif(len(available_cores()) < 2, reason="its two jobs each lease a core, and run at once")
 def test_on_submitit_a_cancelled_job_fails_alone_and_one_that_times_out_resumes(corpus):
     settings = "cluster=slurm", "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=0", "seed=1,2"
     process = sweep(corpus, *settings, "trainer.max_epochs=9999", "jobs.cores=1", "hydra.launcher.timeout_min=5")
