@@ -38,7 +38,7 @@ def prepare(size: int, folder: Path, overrides: list[str]) -> None:
     began = time.perf_counter()
     assert data.splits
     reading = time.perf_counter() - began
-    describe_data(data)
+    describe_data(data, data.inherited)
     report_corpus(data.splits, data.tokenizers, folder / "corpus_report.txt")
     data.val_dataloader()
     next(iter(data.train_dataloader()))

@@ -5,7 +5,7 @@ defaults:
   - data: demo            # demo | tatoeba | multi30k | multi30k_tok
   - model: bahdanau       # bahdanau | luong | transformer
   - tokenizer: word       # word | whitespace | subword
-  - experiment: null      # a whole recipe: auto | fast | best | best_multi30k | transformer
+  - experiment: null      # a whole recipe: auto | fast | best | best_multi30k | transformer | tutorial
   - sweep: null           # a ready sweep: teacher_forcing | architecture | optuna
   - cluster: local        # where a sweep runs: local | slurm
   - override hydra/job_logging: none
@@ -49,8 +49,8 @@ search:                   # for the test split and the checkpoint's later use; v
   beam_size: 1
   beam_margin: 3.0        # drop hypotheses this far behind the leader in log-probability; 1000 keeps the beam full
   length_penalty: 1.0     # hypotheses rank by log-probability / length ** length_penalty
-  max_length: 40          # output tokens
-  max_length_ratio: null  # if set, also at most ratio * source tokens + 10
+  max_length_ratio: 3.0   # write at most ratio * source tokens + 10; null leaves only the next limit
+  max_length: 1024        # and never more tokens than this
   replace_unknown: true   # write the most attended source word in place of <unk>
   no_repeat_ngram: 0      # against loops: no run of this many tokens twice, unless the source repeats; 0 is off
   mbr_samples: 0          # in place of the beam, keep the most typical of this many samples; 0 is off
@@ -72,7 +72,7 @@ jobs:                     # how a sweep shares the machine
   cores: null             # cores for each job where there is no GPU; null divides them among the jobs
 
 trainer:                  # any argument of lightning.Trainer may be added
-  max_epochs: 12
+  max_epochs: 12          # typing this or max_steps lifts the other, unless you type both
   accelerator: auto
   devices: 1              # in a sweep, the GPUs per job
   precision: auto         # bf16-mixed where the hardware has bf16 natively, else 32-true
@@ -93,7 +93,7 @@ hydra:
     dir: sweeps/${now:%Y-%m-%d_%H-%M-%S}_${nmt_unique:}
     subdir: .             # a job names its folder after its settings
   callbacks:
-    sweep: {_target_: nmt.sweep.plan.PlanSweep}
+    sweep: {_target_: nmt.sweep.supervisor.StartSweep}
   help:
     app_name: nmt-train
     header: "Train a translator. Add -m to sweep: nmt-train -m model=bahdanau,luong seed=1,2,3"

@@ -1,6 +1,7 @@
 """Writing files so that a crash or a full disk leaves the old contents whole."""
 
 import csv
+import hashlib
 import io
 import json
 import os
@@ -42,6 +43,16 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 def written_lines(path: Path) -> list[str]:
     """Exactly those that `write_lines` was given."""
     return path.read_text(encoding="utf-8").split("\n")[:-1]
+
+
+def checksum(paths: Iterable[Path]) -> str:
+    """The SHA-256 of these files' contents, one after another."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    return digest.hexdigest()
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -140,8 +140,18 @@ def call(command, *arguments):
     return Result(code, out.read(), error)
 
 
+def tiny(*overrides):
+    """`TINY` and then these, without the sizes that they would leave without effect."""
+    given, idle = " ".join(map(str, overrides)), []
+    if "=transformer" in given:
+        idle += ["model.encoder_size", "model.attention_size"]
+    if "data.batch_tokens" in given:
+        idle.append("data.batch_size")
+    return [*(one for one in TINY if one.partition("=")[0] not in idle), *overrides]
+
+
 def train(folder, corpus, *overrides):
-    result = call("train", *TINY, f"data.path={corpus}", f"hydra.run.dir={folder}", *overrides)
+    result = call("train", f"data.path={corpus}", f"hydra.run.dir={folder}", *tiny(*overrides))
     assert result.code == 0, result.error
     return result
 

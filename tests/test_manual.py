@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from nmt.data.presets import DEMO
-from tests.support import IN_FULL, ROOT, TINY, blocks, call, finish, lines_of, start
+from tests.support import IN_FULL, ROOT, blocks, call, finish, lines_of, start, tiny
 
-SMALL = [*TINY, *IN_FULL, "trainer.max_epochs=1", "data.max_examples=200"]
+SMALL = [*IN_FULL, "trainer.max_epochs=1", "data.max_examples=200"]
 
 
 def run_commands(page, *toy_size):
@@ -32,7 +32,9 @@ def run_commands(page, *toy_size):
             "compare",
             "export",
         ):
-            arguments += {"train": [*SMALL, "search.beam_size=2"], "export": ["--no-page"]}.get(command, [])
+            if command == "train":
+                arguments += tiny(*(one for one in arguments if "batch_tokens" in one), *SMALL, "search.beam_size=2")
+            arguments += ["--no-page"] if command == "export" else []
             result = finish(start(command, *arguments, *toy_size)) if "-m" in arguments else call(command, *arguments)
             assert result.code == 0, (arguments, result)
             ran.add(command)
@@ -58,7 +60,7 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]+)', page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page, target)
 
@@ -74,5 +76,5 @@ def test_the_wheel_holds_everything_and_trains_outside_the_checkout():
     with zipfile.ZipFile(*Path().glob("*.whl")) as wheel:
         assert {re.sub("^conf/", "nmt/conf/", name) for name in files} <= set(wheel.namelist())
         wheel.extractall("site")
-    result = finish(start("train", *SMALL, env={"PYTHONPATH": os.path.abspath("site")}))
+    result = finish(start("train", *tiny(*SMALL), env={"PYTHONPATH": os.path.abspath("site")}))
     assert result.code == 0 and os.path.abspath("site/nmt/data") in result.out and "Warning" not in result.out

@@ -1,4 +1,3 @@
 # @package _global_
 # A sweep shares this machine: see jobs.* in train.yaml.
-defaults:
-  - override /hydra/launcher: joblib
+{}

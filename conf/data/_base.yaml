@@ -12,10 +12,10 @@ delimiter: null       # null finds it: tab, |||, comma, semicolon or |
 quoted: null          # whether "..." around a cell is CSV quoting; null finds out
 
 ratios: [0.8, 0.1, 0.1]
-split_by: pair        # pair | sentence (pairs that share a sentence stay in one split)
+split_by: hash        # hash (no sentence in two splits, and edits keep the rest in place) | pair | sentence
 seed: 42
-max_examples: null    # a random subset: of the corpus before splitting, or of a fixed train split
-drop: []              # training pairs to leave out: any of duplicates, copies, lengths, script
+max_examples: null    # a random subset: of the corpus, over its three splits, or of a fixed train split
+drop: []              # training pairs to leave out: duplicates, copies, lengths, script, swapped, garbled, entities, fillers
 max_source_tokens: null   # longer pairs leave the train split only
 max_target_tokens: null
 
@@ -28,5 +28,5 @@ joined: 0.0           # for each training pair, add this many that join two or t
 names: 0.0            # and this many with made-up names and numbers on both sides, to teach copying
 
 batch_size: 64        # pairs, over all devices
-batch_tokens: null    # if set, batches hold this many padded target tokens instead
+batch_tokens: null    # if set, batches hold this many padded target tokens instead; typing batch_size unsets it
 export: null          # a folder: write the three splits there as text

@@ -6,6 +6,7 @@ embedding_size: 256
 encoder_size: 256         # each direction
 decoder_size: ${nmt_twice:${.encoder_size}}
 attention_size: 256       # additive scores only
+scale_scores: true        # general and dot only: divide the scores by the root of decoder_size
 encoder_layers: 1
 decoder_layers: 1
 layer_norm: false         # on the encoder's output, and in place of luong's output tanh

@@ -8,11 +8,12 @@ from nmt.cli.exits import one_line_errors, stop_on_signals
 from nmt.errors import InputError, Stopped
 from nmt.runs.folder import RunFolder
 from nmt.runs.formatting import command, short_path
+from nmt.runs.inputs import input_checksums
 from nmt.runs.job_spec import Job, is_first_rank
 from nmt.runs.logs import log_to_file, log_to_terminal
 from nmt.runs.resume import CODE_GROUPS
 from nmt.speed.importing import importing_torch
-from nmt.sweep.job_process import stop_when_orphaned
+from nmt.sweep.local import stop_when_orphaned
 
 log = logging.getLogger("nmt.cli.run_job")
 
@@ -21,6 +22,7 @@ def run_job(job: Job) -> None:
     config, folder = job.config, job.folder
     stop_on_signals()
     with importing_torch():  # only now, so that a mistyped setting need not wait for it
+        from nmt.model.building import plugin_files
         from nmt.training.pipeline import check
         from nmt.training.stages import Stages
         from nmt.training.trainer import silence_lightning
@@ -33,9 +35,10 @@ def run_job(job: Job) -> None:
         return
     check(config)
     with folder.claim(job.resuming), log_to_file(folder.log_file):
+        inputs = input_checksums(config, plugin_files(config.model))  # first, so that an edit meanwhile shows
         stages = Stages(config, folder, job.resuming)
         folder.write_config(asdict(stages.config))
-        folder.update_status(state="running", error=None, overrides=job.overrides)
+        folder.update_status(state="running", error=None, overrides=job.overrides, inputs=inputs)
         try:
             splits = stages.train(job.swept).data.splits
         except Stopped as stopped:

@@ -14,7 +14,7 @@ SEARCH_STAND_INS = {
     "search.length_penalty": 1.0,
 }
 _DROPOUTS = ("model.dropout", "model.embedding_dropout", "model.hidden_dropout", "model.output_dropout")
-_CHARACTERS_PER_TOKEN = 3.5
+CHARACTERS_PER_TOKEN = 3.5
 _EPOCHS = 60
 
 
@@ -32,7 +32,7 @@ def rule(size: CorpusSize, batch_tokens: int | None = None) -> dict[str, Any]:
     """docs/low-resource.md prints it. `batch_tokens` is the user's, if they gave one."""
     small, large = size.pairs < 5_000, size.pairs > 30_000
     batch_tokens = batch_tokens or (3000 if large else 1000 if small else 1500)
-    tokens = min(_EPOCHS * size.epoch / _CHARACTERS_PER_TOKEN, 9e6)
+    tokens = min(_EPOCHS * size.epoch / CHARACTERS_PER_TOKEN, 9e6)
     thousands = min(max(round(6 * size.text**0.5 / 1000), 1), 8) + size.alphabet // 1000
     return {
         **dict.fromkeys(("select_by", "early_stopping.monitor"), "val/bleu" if large else "val/chrf"),
@@ -55,8 +55,6 @@ def with_stand_ins(values: dict[str, Any]) -> dict[str, Any]:
     stand_ins, settings = rule(usual) | SEARCH_STAND_INS, flatten(values)
     if "tokenizer" in values and (keys := [key for key in stand_ins if settings.get(key) == "auto"]):
         settled = {} if settings.get("tokenizer.name") == "subword" else {"tokenizer.dropout": 0.0}
-        if settings.get("trainer.max_epochs") not in (-1, None):  # the user has said how long
-            settled["trainer.max_steps"] = -1
         for key in keys:
             assign(values, key, (stand_ins | settled)[key])
         values["auto"] = [key for key in keys if key not in settled]

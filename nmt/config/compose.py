@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from nmt.config.automatic import with_stand_ins
 from nmt.config.parsing import assign, flatten, parse, unknown_key
 from nmt.config.schema import OPEN_GROUPS, Config
+from nmt.config.typed import check_idle, give_way, idle_settings, override_key
 from nmt.errors import InputError
 
 CONF_DIR = str(files("nmt.conf"))
@@ -36,7 +37,10 @@ OmegaConf.register_new_resolver("nmt_twice", lambda size: 2 * size if isinstance
 
 def load_config(*overrides: str) -> Config:
     """The checked training settings, with overrides as on the command line: `load_config("model=luong")`."""
-    return parse(Config, load_values([forgiving(override) for override in overrides]))
+    values = load_values([forgiving(override) for override in overrides])
+    config = parse(Config, values)
+    check_idle(idle_settings(values, list(map(override_key, overrides))))
+    return config
 
 
 def load_values(overrides: list[str]) -> dict[str, Any]:
@@ -44,12 +48,14 @@ def load_values(overrides: list[str]) -> dict[str, Any]:
         return _compose("train", overrides)
 
 
-def plain(config: DictConfig) -> dict[str, Any]:
+def plain(config: DictConfig, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Resolved values, with paths made absolute so that they hold from any folder."""
     values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
     for key, value in flatten(values).items():
         if _PATH_KEY.fullmatch(key):
             assign(values, key, _absolute(value))
+    if all(isinstance(values.get(group), dict) for group in ("data", "trainer", "tokenizer")):  # of a training run
+        give_way(values, list(map(override_key, overrides)))
     return with_stand_ins(values)
 
 
@@ -65,6 +71,8 @@ def forgiving(override: str) -> str:
     if reading_key == "data.columns" and re.fullmatch(r"\[[^][\"']*\]", value):  # names may have accents and spaces
         columns = [column.strip() for column in value[1:-1].split(",")]
         return f"{key}=[{','.join(one if re.fullmatch('-?[0-9]*', one) else _quoted(one) for one in columns)}]"
+    if name.endswith("_lang") or name == "to":  # Hydra would read Min Nan's code as a number
+        return key + equals + ",".join(_quoted(code) if code in ("nan", "inf") else code for code in value.split(","))
     if not _PATH_KEY.fullmatch(name) or value in ("", "null"):
         return override
     if key.startswith("hydra.") and value.startswith("~"):  # Hydra makes this folder before we could expand it
@@ -74,13 +82,16 @@ def forgiving(override: str) -> str:
         return override
     if _exists(value) or value.isdigit():
         return f"{key}={_quoted(value)}"
+    is_list = value.startswith("[") and value.endswith("]")
+    if paths := _existing_paths(value[1:-1] if is_list else value):
+        listed = ",".join(map(_quoted, paths))
+        return f"{key}=[{listed}]" if is_list else f"{key}={listed}"
     try:
         OverridesParser.create().parse_overrides([override])
     except OverrideParseException:
-        if value.startswith("[") and value.endswith("]"):
+        if is_list:
             return f"{key}=[{','.join(_quoted(item.strip()) for item in value[1:-1].split(','))}]"
-        items = value.split(",")
-        return f"{key}={','.join(map(_quoted, items if all(map(_exists, items)) else [value]))}"
+        return f"{key}={_quoted(value)}"
     return override
 
 
@@ -113,13 +124,24 @@ def _compose(config_name: str, overrides: list[str]) -> dict[str, Any]:
     callers, shared.hydra = shared.hydra, None  # the caller may be a Hydra app itself
     try:
         with hydra.initialize_config_dir(CONF_DIR, version_base="1.3"):
-            return plain(hydra.compose(config_name, overrides))
+            return plain(hydra.compose(config_name, overrides), overrides)
     finally:
         GlobalHydra.instance().hydra = callers
 
 
 def _quoted(text: str) -> str:
     return QuotedString(text.replace("${", r"\${"), Quote.double).with_quotes()
+
+
+def _existing_paths(text: str) -> list[str]:
+    """The paths that `text` lists, if they all exist. A sweep's folders have commas in their own names."""
+    paths, pending = [], ""
+    for piece in text.split(","):
+        pending = f"{pending},{piece}" if pending else piece.strip()
+        if _exists(pending):
+            paths.append(pending)
+            pending = ""
+    return [] if pending else paths
 
 
 def _exists(path: str) -> bool:

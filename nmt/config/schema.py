@@ -71,7 +71,7 @@ class DataConfig:
     delimiter: Delimiter | None
     quoted: Flag | None
     ratios: Ratios
-    split_by: Literal["pair", "sentence"]
+    split_by: Literal["hash", "pair", "sentence"]
     seed: Seed
     max_examples: Count | None
     max_source_tokens: Count | None
@@ -79,7 +79,7 @@ class DataConfig:
     batch_size: Count
     batch_tokens: Count | None
     export: Location | None
-    drop: list[Literal["duplicates", "copies", "lengths", "script"]]
+    drop: list[Literal["duplicates", "copies", "lengths", "script", "swapped", "garbled", "entities", "fillers"]]
     extra: dict[str, ExtraConfig]
     both_ways: Flag
     temperature: Positive
@@ -140,6 +140,7 @@ class ModelConfig:
     target_vectors: Location | None
     options: dict[str, Any]
     lexical: Flag
+    scale_scores: Flag
 
     def __post_init__(self) -> None:
         if self.lexical and (self.tie_embeddings == "none" or self.attention == "none"):

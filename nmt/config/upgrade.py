@@ -28,6 +28,12 @@ ADDED: dict[str, Any] = {
     "search.sample": False,
     "search.seed": 0,
     "auto": [],
+    "model.scale_scores": False,
+}
+# The same command once gave these other values, which the jobs of a stored sweep keep.
+CHANGED_DEFAULTS = {
+    *("data.split_by", "data.batch_tokens", "model.scale_scores", "search.max_length", "search.max_length_ratio"),
+    *("trainer.max_epochs", "trainer.max_steps"),
 }
 _NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.", "review_pairs")
 

@@ -12,23 +12,23 @@ from nmt.text.scripts import is_written_in
 
 # Languages that the identifier takes for one another.
 _ALIKE = ({"no", "nb", "nn", "da"}, {"hr", "bs", "sr"}, {"ms", "id"}, {"zh", "wuu", "yue"}, {"ar", "arz", "ary"})
-_ENOUGH_TEXT = 300  # characters; from less, the identifier can only choose between two given languages
+ENOUGH_TEXT = 300  # characters; from less, the identifier can only choose between two given languages
 _AGREEMENT = 0.75
 _DOUBT = 5.0  # in log-probability: among so many other languages, one often fits a short text a little better
 
 
-def identify_columns(texts: dict[int, list[str]], source: str | None, target: str | None) -> tuple[int, int] | None:
-    """None where the text does not tell."""
+def identify_columns(texts: dict[int, list[str]], source: str | None, target: str | None) -> list[tuple[int, int]]:
+    """Each source and target column that fit, from the left. None at all where the text does not tell."""
     wanted = [_accepted(language) for language in (source, target)]
     if unknown_languages(source, target) and (by_script := _by_script(texts, source, target)):
-        return by_script
+        return [by_script]
     if not any(wanted):
-        return None
+        return []
     guesses = _guesses(texts)
     scores = {index: [dict(_identifier().rank(cell)) for cell in column] for index, column in texts.items()}
 
     def could_be(index: int, accepted: set[str]) -> bool:
-        return not accepted or guesses[index] in accepted or sum(map(len, texts[index])) < _ENOUGH_TEXT
+        return not accepted or guesses[index] in accepted or sum(map(len, texts[index])) < ENOUGH_TEXT
 
     def lean(cell: dict[str, float]) -> float:
         """Towards the source language, away from the target. An unset or unknown one stands for all the others."""
@@ -46,8 +46,7 @@ def identify_columns(texts: dict[int, list[str]], source: str | None, target: st
         for first, second in permutations(texts, 2)
         if could_be(first, wanted[0]) and could_be(second, wanted[1]) and agreement(first, second) >= _AGREEMENT
     ]
-    # Of several columns in one language, the first is the text and the others are notes on it.
-    return found[0] if len({(guesses[first], guesses[second]) for first, second in found}) == 1 else None
+    return found if len({(guesses[first], guesses[second]) for first, second in found}) == 1 else []
 
 
 def likeliest_languages(text: str, languages: Sequence[str]) -> list[tuple[str, float]]:

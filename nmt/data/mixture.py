@@ -13,14 +13,19 @@ from nmt.config.schema import READING_KEYS, DataConfig, ExtraConfig
 from nmt.data.augmenting import joined_pairs, pairs_with_names
 from nmt.data.corpus import Corpus
 from nmt.data.download import local_path
-from nmt.data.files import read_lines
+from nmt.data.editions import Edition
+from nmt.data.files import decode, read_file, split_lines
+from nmt.data.formats.delimited import holds_pairs
+from nmt.data.formats.opening import STRUCTURED
 from nmt.data.headers import languages_in_names
 from nmt.data.odd_pairs import drop_odd_pairs
+from nmt.data.random_split import random_subset
 from nmt.data.reader import read_corpus
-from nmt.data.splits import Splits, random_subset
+from nmt.data.seen import punctuated_keys, sentence_keys
+from nmt.data.splits import Splits
 from nmt.errors import InputError
 from nmt.text.languages import same_language, standard
-from nmt.text.normalize import clean, sentence_hashes
+from nmt.text.normalize import clean
 from nmt.text.tokenizers import Direction
 
 log = logging.getLogger(__name__)
@@ -46,15 +51,15 @@ class Part:
         return Part(name, corpus, self.direction.reversed(), self.size, self.tag, val, derived=True)
 
 
-def load_parts(config: DataConfig, splits: Splits) -> list[Part]:
+def load_parts(config: DataConfig, splits: Splits, edition: Edition = Edition.CURRENT) -> list[Part]:
     """The main corpus comes first, and has no name."""
     main = Part("", splits.train, Direction.of(*splits.languages), len(splits.train), val=splits.val)
     wanted = {name: extra for name, extra in config.extra.items() if extra.weight}
-    extras = [_read_extra(name, extra, config, main) for name, extra in wanted.items()]
+    extras = [_read_extra(name, extra, config, main, edition) for name, extra in wanted.items()]
     if extras:
         held_out = [splits.val, splits.test, *(part.val for part in extras if part.val)]
-        hashes = sentence_hashes(text for one in held_out for side in (one.sources, *one.references) for text in side)
-        extras = [_weighed(_without(part, hashes), config, len(main.corpus)) for part in extras]
+        sentences = [text for one in held_out for side in (one.sources, *one.references) for text in side]
+        extras = [_weighed(_without(part, sentences, edition), config, len(main.corpus)) for part in extras]
     recipes = ("joined", config.joined, joined_pairs), ("made-up-names", config.names, pairs_with_names)
     extras += [_made_up(name, share, make, main, config.seed) for name, share, make in recipes if share]
     parts = [main, *extras]
@@ -90,7 +95,13 @@ def read_monolingual(name: str, config: DataConfig) -> list[str]:
     extra = config.extra[name]
     with _about(name):
         path = local_path(str(extra.monolingual))
-        if not (lines := list(filter(None, map(clean, read_lines(path, extra.encoding))))):
+        file = read_file(path)
+        lines = [] if file.suffix in STRUCTURED else split_lines(path, decode(file, extra.encoding))
+        if file.suffix in STRUCTURED or holds_pairs(file.name, lines):
+            raise InputError(
+                f"{path} has columns, but monolingual takes one sentence a line. Pairs go in data.extra.{name}.path"
+            )
+        if not (lines := list(filter(None, map(clean, lines)))):
             raise InputError(f"{path} holds no sentences")
     return [lines[row] for row in sorted(random_subset(len(lines), replace(config, max_examples=extra.max_examples)))]
 
@@ -110,7 +121,7 @@ def _about(name: str) -> Iterator[None]:
         raise InputError(f"data.extra.{name}: {advice}") from error
 
 
-def _read_extra(name: str, extra: ExtraConfig, config: DataConfig, main: Part) -> Part:
+def _read_extra(name: str, extra: ExtraConfig, config: DataConfig, main: Part, edition: Edition) -> Part:
     """Its languages are the user's, or else those that its files name, or else the main corpus's."""
     if not extra.path:
         raise InputError(f"data.extra.{name}.monolingual takes several runs, so it needs the nmt-train command")
@@ -123,10 +134,10 @@ def _read_extra(name: str, extra: ExtraConfig, config: DataConfig, main: Part) -
     keys = {key: asdict(extra)[key] for key in READING_KEYS}
     own = replace(config, source_lang=source, target_lang=target, **keys)
     with _about(name):
-        corpus = read_corpus(extra.path, own)[0]
+        corpus = read_corpus(extra.path, own, edition=edition)[0]
         corpus = corpus.select(sorted(random_subset(len(corpus), own))) if own.max_examples else corpus
         corpus, dropped = drop_odd_pairs(corpus, config.drop)
-        val = read_corpus(extra.val, own, held_out=True)[0] if extra.val else None
+        val = read_corpus(extra.val, own, held_out=True, edition=edition)[0] if extra.val else None
     if corpus.languages and not (extra.source_lang or extra.target_lang or extra.synthetic):
         pairs = zip((source, target), corpus.languages, strict=True)
         source, target = (usual if not usual or same_language(usual, found) else found for usual, found in pairs)
@@ -137,10 +148,11 @@ def _read_extra(name: str, extra: ExtraConfig, config: DataConfig, main: Part) -
     return Part(name, corpus, direction, extra.weight, extra.tag, val)
 
 
-def _without(part: Part, held_out: np.ndarray) -> Part:
+def _without(part: Part, held_out: list[str], edition: Edition) -> Part:
     """One side is enough: a test reference gives the answer away, whatever stands beside it."""
-    sides = part.corpus.sources, part.corpus.targets
-    kept = np.flatnonzero(~np.any([np.isin(sentence_hashes(side), held_out) for side in sides], axis=0))
+    keys_of = sentence_keys if edition == Edition.CURRENT else punctuated_keys
+    keys = np.stack([keys_of(part.corpus.sources), keys_of(part.corpus.targets)])
+    kept = np.flatnonzero(~np.isin(keys, keys_of(held_out)).any(axis=0))
     if not len(kept):
         raise InputError(f"Every pair of data.extra.{part.name} occurs in a validation or test split")
     return replace(part, corpus=part.corpus.select(kept.tolist()), left_out=len(part.corpus) - len(kept))

@@ -1,11 +1,15 @@
-"""Training pairs that are probably mistakes. They are reported, and dropped only by `data.drop`."""
+"""Pairs that are probably mistakes. They are reported, and dropped only by `data.drop`."""
 
+import html
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
+import regex
 
 from nmt.data.corpus import Corpus
 from nmt.errors import InputError
+from nmt.text.samples import evenly
 from nmt.text.scripts import letter_pattern, main_script
 
 KINDS = {
@@ -13,9 +17,23 @@ KINDS = {
     "copies": "have the same text on both sides",
     "lengths": "have one side far longer than is usual",
     "script": "have a side in another script",
+    "swapped": "have the source and the target the wrong way round",
+    "garbled": "have garbled accents, as in Ã¨ for è",
+    "entities": "have HTML entities, such as &apos;",
+    "fillers": "share one text that stands for many unrelated sentences",
 }
 _WILD_RATIO = 3
 _SLACK = 10  # characters added to both sides, since the lengths of short sentences vary widely
+_ENTITY = regex.compile(r"&(?:#\d+|#[xX][\da-fA-F]+|[A-Za-z]\w{1,30});")
+# UTF-8 that was read as Windows-1252, Latin-1 or Mac Roman, and the mark of a byte that could not be read at all.
+_LATER_BYTE = r"[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"
+_GARBLED = regex.compile(
+    rf"(?<!\p{{Lu}}\p{{Lu}})[ÂÃÄÅ]{_LATER_BYTE}|(?:[ÎÏÐÑ×ØÙ]{_LATER_BYTE}){{2}}|â€|(?:[à-í]{_LATER_BYTE}{{2}}){{2}}"
+    r"|á[º»][\xa1-\xbf]|\p{Ll}Ã(?!\p{L})|√[†°¢£§©®¨™≠≤≥±¥∂π∫º]|‚Ä[ôòúù]|\ufffd"
+)
+_TRIGRAM_BUCKETS = 2**20
+_CLEARLY_SWAPPED = 0.3  # mean log-odds for each run of three characters
+_FILLER_USES = 5
 
 
 def find_odd_pairs(corpus: Corpus) -> dict[str, np.ndarray]:
@@ -32,6 +50,10 @@ def find_odd_pairs(corpus: Corpus) -> dict[str, np.ndarray]:
         "copies": sources == targets,
         "lengths": (ratios > _WILD_RATIO) | (ratios < 1 / _WILD_RATIO),
         "script": _in_another_script(sides[0]) | _in_another_script(sides[1]),
+        "swapped": _swapped(*sides),
+        "garbled": _is_garbled(sides[0]) | _is_garbled(sides[1]),
+        "entities": _has_entities(sides[0]) | _has_entities(sides[1]),
+        "fillers": _fillers(sources, sides[1], 1 / ratios) | _fillers(targets, sides[0], ratios),
     }
     return {kind: np.flatnonzero(mask) for kind, mask in masks.items()}
 
@@ -54,3 +76,63 @@ def _in_another_script(sentences: list[str]) -> np.ndarray:
     usual = {first for first in {text[0] for text in sentences} if own(first)}  # which settles most at once
     odd = (text[0] not in usual and not own(text) and any(map(str.isalpha, text)) for text in sentences)
     return np.fromiter(odd, bool, len(sentences))
+
+
+def _is_garbled(sentences: list[str]) -> np.ndarray:
+    return np.array([not text.isascii() and bool(_GARBLED.search(text)) for text in sentences])
+
+
+def _has_entities(sentences: list[str]) -> np.ndarray:
+    def has_entity(text: str) -> bool:
+        return any(html.unescape(found) != found for found in _ENTITY.findall(text))
+
+    return np.array(["&" in text and has_entity(text) for text in sentences])
+
+
+def _swapped(sources: list[str], targets: list[str]) -> np.ndarray:
+    """Each side is spelt as the other column usually is, by runs of three characters, so in any language."""
+    chunks = [slice(start, start + 50_000) for start in range(0, len(sources), 50_000)]
+    counts = np.zeros((2, _TRIGRAM_BUCKETS))
+    for chunk in chunks:
+        counts += [np.bincount(_trigrams(side[chunk])[0], minlength=_TRIGRAM_BUCKETS) for side in (sources, targets)]
+    swapped = np.ones(len(sources), bool)
+    for side, own, other in ((sources, counts[0], counts[1]), (targets, counts[1], counts[0])):
+        # One use is left out of each count: the sentence's own, and that of a name which its partner copies.
+        log_odds = np.log((other - 0.5).clip(min=0.5) / (own - 0.5).clip(min=0.5) * own.sum() / other.sum())
+        for chunk in chunks:
+            buckets, starts = _trigrams(side[chunk])
+            totals, sizes = np.add.reduceat(log_odds[buckets], starts), np.diff(starts, append=len(buckets))
+            swapped[chunk] &= totals > np.maximum(_CLEARLY_SWAPPED * sizes, 5)
+    return swapped
+
+
+def _trigrams(sentences: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """A bucket for the run that starts at each character, and where each sentence's begin."""
+    lines = [f" {sentence.lower()}" for sentence in sentences]
+    codes = np.frombuffer(f"{''.join(lines)}  ".encode("utf-32-le"), np.uint32).astype(np.int64)
+    buckets = (codes[:-2] * 1_000_003 + codes[1:-1] * 10_007 + codes[2:]) % _TRIGRAM_BUCKETS
+    return buckets, np.cumsum([0, *map(len, lines[:-1])])
+
+
+def _fillers(texts: np.ndarray, counterparts: list[str], ratios: np.ndarray) -> np.ndarray:
+    """Rows whose text, such as `<range>` or `TODO`, stands beside sentences that have nothing to do with each other.
+
+    A true sentence may have many translations too, but those share their words, or are as short as it is.
+    """
+    order = texts.argsort(kind="stable")
+    _, starts, uses = np.unique(texts[order], return_index=True, return_counts=True)
+    filler = np.zeros(len(texts), bool)
+    chance = _likeness(counterparts)
+    for start, count in zip(starts[uses >= _FILLER_USES], uses[uses >= _FILLER_USES], strict=True):
+        rows = order[start : start + count]
+        distinct = list(dict.fromkeys(counterparts[row] for row in rows))
+        is_common = len(distinct) >= max(10, len(texts) / 500) or len(distinct) >= 100
+        if len(distinct) >= _FILLER_USES and (is_common or np.median(ratios[rows]) < 0.6):
+            filler[rows] = _likeness(distinct) < 1.5 * chance
+    return filler
+
+
+def _likeness(sentences: list[str]) -> float:
+    """The mean share of runs of three characters that two of them have in common."""
+    runs = [{text[start : start + 3] for start in range(len(text))} for text in map(str.lower, evenly(sentences, 30))]
+    return float(np.mean([len(a & b) / len(a | b) for a, b in combinations(runs, 2)] or [0]))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nmt.config.schema import DataConfig
 from nmt.data.corpus import Corpus
+from nmt.data.identify import ENOUGH_TEXT, identify_columns, unknown_languages
 from nmt.errors import InputError
 from nmt.text.languages import same_language, standard
 from nmt.text.samples import evenly
@@ -15,6 +16,7 @@ from nmt.text.samples import evenly
 log = logging.getLogger(__name__)
 
 _SAMPLE = 500
+_IDENTIFIED = 50  # pairs
 _CLEARLY = 0.1  # in cosine similarity
 
 
@@ -35,6 +37,26 @@ def check_named_languages(paths: list[Path], named: tuple[str, str] | None, conf
         remedy = "swap data.columns" if len(paths) == 1 else "put the source file first"
         raise InputError(f"{message}: {remedy}, or change data.source_lang and data.target_lang")
     log.warning(f"Warning: {message}")
+
+
+def check_text_languages(paths: list[Path], corpus: Corpus, config: DataConfig) -> None:
+    """For a corpus whose sides were told apart by their names or their order alone.
+
+    With one language that the identifier lacks, the evidence is one-sided, and it only warns.
+    """
+    named = corpus.languages or (None, None)
+    source, target = config.source_lang or named[0], config.target_lang or named[1]
+    texts = {0: list(evenly(corpus.sources, _IDENTIFIED)), 1: list(evenly(corpus.targets, _IDENTIFIED))}
+    if source == target or min(sum(map(len, side)) for side in texts.values()) < ENOUGH_TEXT:
+        return
+    if identify_columns(texts, source, target) == [(1, 0)]:
+        what, remedy = f"The columns of {paths[0]}", "mend its header, or set data.columns"
+        if len(paths) > 1:
+            what, remedy = f"{paths[0]} and {paths[1].name}", "swap the files' contents, or change the languages"
+        expected = f"{what} should be {source or '?'} -> {target or '?'}"
+        if source and target and not unknown_languages(source, target):
+            raise InputError(f"{expected}, but their text runs the other way: {remedy}")
+        log.warning(f"Warning: {expected}, but their text seems to run the other way: {remedy}")
 
 
 def warn_if_reversed(train: Corpus, name: str, held_out: Corpus) -> None:

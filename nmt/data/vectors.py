@@ -9,7 +9,7 @@ from nmt.errors import InputError
 
 def read_vectors(path: str, vocabulary: Sequence[str], size: int, lowercase: bool) -> dict[int, np.ndarray]:
     """The vector of each id whose word the file has. The file is streamed, since it may run to gigabytes."""
-    ids = {word: index for index, word in enumerate(vocabulary)}
+    ids = {word.lower() if lowercase else word: index for index, word in enumerate(vocabulary)}
     vectors: dict[int, np.ndarray] = {}
     try:
         with open(path, encoding="utf-8-sig", newline="\n") as file:

@@ -25,7 +25,7 @@ def write_card(path: Path, header: Header, description: dict[str, Any], paramete
     card = environment.get_template("card.md").render(
         config=header.config,
         tokenizers=header.tokenizers,
-        distinct_sources=len(header.source_hashes),
+        distinct_sources=len(header.seen.sources),
         synthetic=[name for name, extra in header.config.data.extra.items() if extra.synthetic],
         precision=description["precision"],
         parameters=parameters,

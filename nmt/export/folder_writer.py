@@ -19,50 +19,72 @@ from nmt.inference.loading import load_models
 from nmt.inference.torch_backend import build_engine
 from nmt.runs.folder import RunFolder
 from nmt.runs.formatting import short_path
-from nmt.storage import write_json, write_text
+from nmt.storage import checksum, write_json, write_text
 
 log = logging.getLogger(__name__)
 
 CARD, PAGE = "README.md", "translate.html"
-_FILES = {DESCRIPTION, ENCODER, STEP, CARD, PAGE}
+_FILES = (DESCRIPTION, PAGE, CARD, ENCODER, STEP)  # in the order in which they are swapped in
+_DRAFT = ".nmt-export-"
+_SEAL = b"\n<!-- sha256 "
 
 
 def export(location: Path, folder: Path, precision: str, with_page: bool) -> None:
-    present = _replaceable(folder)
+    _refuse_if_more_than_an_export(folder)
     checkpoint = load_checkpoint(location)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
+    # Renaming is atomic within one file system only, and a folder that exists may be a mount point.
+    beside = folder if folder.is_dir() else folder.parent
+    beside.mkdir(parents=True, exist_ok=True)
+    for left_by_a_kill in folder.glob(f"{_DRAFT}*"):
+        shutil.rmtree(left_by_a_kill)
+    with tempfile.TemporaryDirectory(dir=beside, prefix=_DRAFT) as scratch:
         (draft := Path(scratch, "new")).mkdir()
         result = _write(checkpoint, draft, precision, with_page)
-        if folder.exists():  # the folder itself stays, as a shell may stand in it
-            for name in present - {path.name for path in draft.iterdir()}:
-                log.warning(f"Removed the earlier export's {name}, which held the earlier model")
-                (folder / name).unlink()
-            for path in draft.iterdir():
-                os.replace(path, folder / path.name)
+        if folder.exists():
+            _swap_in(draft, folder)
         else:
-            shutil.move(draft, folder)
+            draft.rename(folder)
     log.info(f"Checked on {result.sentences} sentences: {result.same} translations are the same as the checkpoint's")
     for name, evaluation in result.scores.items():
         log.info(f"  {name}: {evaluation.brief()}")
-    sizes = (
-        f"{path.name} {path.stat().st_size / 1e6:.1f} MB" for path in sorted(folder.iterdir()) if path.name != CARD
-    )
+    written = [folder / name for name in sorted(_FILES) if name != CARD and (folder / name).exists()]
+    sizes = (f"{path.name} {path.stat().st_size / 1e6:.1f} MB" for path in written)
     log.info(f"Wrote {short_path(folder)}: {', '.join(sizes)}")
 
 
-def _replaceable(folder: Path) -> set[str]:
-    """The files of an earlier export. Anything of the user's own is a reason to stop."""
-    present = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
-    if folder.is_file() or (present and not (DESCRIPTION in present and STEP in present and present <= _FILES)):
+def _swap_in(draft: Path, folder: Path) -> None:
+    """The folder itself stays, as a shell may stand in it. From the description on, the checksums show a kill."""
+    (folder / CARD).unlink(missing_ok=True)  # only the old description can vouch for a card of format 1
+    for name in _FILES:
+        if (draft / name).exists():
+            os.replace(draft / name, folder / name)
+        elif (folder / name).exists():
+            (folder / name).unlink()
+            log.warning(f"Removed the earlier export's {name}, which held the earlier model")
+
+
+def _refuse_if_more_than_an_export(folder: Path) -> None:
+    """Anything of the user's own is a reason to stop. What a file manager leaves behind is not."""
+    names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+    present = {name for name in names if not name.startswith(".") and name.lower() not in ("thumbs.db", "desktop.ini")}
+    try:
+        description = read_description(folder)
+    except InputError:
+        description = {}
+    is_export = "tokenizers" in description or {ENCODER, STEP} <= present
+    if folder.is_file() or (present and not (is_export and present <= {*_FILES})):
         raise InputError(f"{folder} exists and holds more than an export: choose a new folder")
-    if CARD in present and read_description(folder).get("card_sha256") != _digest(folder / CARD):
-        raise InputError(f"{folder / CARD} has been edited, and would be lost: move it away, or choose a new folder")
-    return present
+    if CARD in present:
+        card = (folder / CARD).read_bytes()
+        if card != _sealed(card.rpartition(_SEAL)[0]) and checksum([folder / CARD]) != description.get("card_sha256"):
+            raise InputError(
+                f"{folder / CARD} has been edited, and would be lost: move it away, or choose a new folder"
+            )
 
 
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _sealed(card: bytes) -> bytes:
+    """A card ends with its own checksum, so that an edit shows whatever has become of the other files."""
+    return card + _SEAL + hashlib.sha256(card).hexdigest().encode() + b" -->\n"
 
 
 def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool) -> Check:
@@ -76,13 +98,14 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool
     # Another checkpoint in a run's folder has other scores than those of the run.
     metrics = {tag: x for tag, x in metrics.items() if checkpoint.is_best_of_run or tag.startswith("data/")}
     original, description = build_engine([checkpoint], "cpu", "32-true"), _description(checkpoint, metrics, precision)
-    write_json(folder / DESCRIPTION, description)
     model = checkpoint.build_model().float()
     try:
         for name, graph in zip((ENCODER, STEP), trace(model, tokenizers.unwritable), strict=True):
             if precision == "int8":
                 quantize(graph, products=name == STEP)
             (folder / name).write_bytes(graph.SerializeToString())
+        description["sha256"] = {name: checksum([folder / name]) for name in (ENCODER, STEP)}
+        write_json(folder / DESCRIPTION, description)
         result = check(original, load_models([folder]).engine("cpu", None), config, run, precision)
     except OSError:
         raise
@@ -91,7 +114,7 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool
         names = f"model.architecture={config.model.architecture} with model.attention={config.model.attention}"
         raise InputError(f"Cannot export {names}. {cause}") from error
     write_card(folder / CARD, checkpoint.header, description, sum(x.numel() for x in model.parameters()), result)
-    write_json(folder / DESCRIPTION, description | {"card_sha256": _digest(folder / CARD)})
+    (folder / CARD).write_bytes(_sealed((folder / CARD).read_bytes()))
     if with_page:
         scores, search = description["scores"], page_search(config.search)
         if result.in_page:  # the page's own search has been scored on validation alone

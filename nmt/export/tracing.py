@@ -111,7 +111,8 @@ def _export(
         torch.onnx.export(module.eval(), example, file, opset_version=17, dynamo=False, **names)
     graph = onnx.load_from_string(file.getvalue())
     for output in graph.graph.output:  # tracing takes the example's sizes for granted
-        output.type.tensor_type.ClearField("shape")
+        for index, dim in enumerate(output.type.tensor_type.shape.dim):
+            dim.dim_param = f"{output.name}_{index}"
     return graph
 
 

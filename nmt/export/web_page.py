@@ -71,12 +71,14 @@ def _settings(tokenizers: Tokenizers, search: SearchConfig) -> dict[str, Any]:
     """The page takes its patterns and constants from the Python code, so that each stands once."""
 
     def side(tokenizer: Tokenizer) -> dict[str, Any]:
-        return {"name": tokenizer.name, "lowercase": tokenizer.lowercase, "vocabulary": tokenizer.vocabulary}
+        stored = {"name": tokenizer.name, "lowercase": tokenizer.lowercase, "vocabulary": tokenizer.vocabulary}
+        return stored | {"habits": tokenizer.state().get("habits", {})}
 
     patterns = {
         "invisible": normalize.INVISIBLE,
         "wordBreak": normalize.WORD_BREAK,
         "wordOrMark": words.WORD_OR_MARK,
+        "spacedWord": spacing.WORD,
         "surplusSpaces": spacing.SURPLUS_SPACES,
         "singleQuotation": spacing.SINGLE_QUOTATION,
         "quotation": spacing.QUOTATION,

@@ -12,9 +12,10 @@ import numpy as np
 
 from nmt.errors import InputError, extra
 from nmt.search.decoding import Candidates
+from nmt.storage import checksum
 from nmt.text.symbols import EOS
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION, ENCODER, STEP = "model.json", "encoder.onnx", "step.onnx"
 
 
@@ -33,6 +34,13 @@ def read_description(folder: Path) -> dict[str, Any]:
             f"{folder} has format {description['format']}, newer than this nmt reads ({FORMAT}): upgrade nmt"
         )
     return description
+
+
+def check_graphs(folder: Path, description: dict[str, Any]) -> None:
+    """A graph with wrong weights loads like any other. Format 1 has no checksums."""
+    for name in (ENCODER, STEP) if description["format"] > 1 else ():
+        if not (folder / name).is_file() or checksum([folder / name]) != description["sha256"][name]:
+            raise InputError(f"{folder / name} is missing or damaged, by its checksum: run nmt-export again")
 
 
 class OnnxBackend:

@@ -3,18 +3,17 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from nmt.config.parsing import parse
 from nmt.config.schema import SearchConfig
 from nmt.config.upgrade import upgrade
+from nmt.data.seen import Seen
 from nmt.errors import InputError
 from nmt.inference.engine import Engine
-from nmt.inference.exported import OnnxBackend, is_export, read_description
+from nmt.inference.exported import OnnxBackend, check_graphs, is_export, read_description
 from nmt.speed.importing import importing_torch
 from nmt.text.tokenizers import Direction, Tokenizers
 
@@ -30,7 +29,8 @@ class Models:
     engine: Callable[[str, str | None], Engine]  # from a device and a precision
     scores: dict[str, Any]  # by their tags
     split: dict[str, str] | None = None  # a fingerprint of each split; an export knows nothing of its corpus
-    source_hashes: np.ndarray | None = None  # of what they were trained on
+    seen: Seen = Seen()  # what any of them was trained on, as far as is known
+    inherited: Seen = Seen()  # by the first one, whose split depends on it
 
 
 def load_models(locations: Sequence[str | os.PathLike[str]]) -> Models:
@@ -47,9 +47,19 @@ def load_models(locations: Sequence[str | os.PathLike[str]]) -> Models:
 
     checkpoints = list(map(load_checkpoint, paths))
     paths = [one.run if one.run and one.is_best_of_run else one.path for one in checkpoints]
-    header, hashes = checkpoints[0].header, np.concatenate([one.header.source_hashes for one in checkpoints])
+    header, seen = checkpoints[0].header, reduce(Seen.__or__, (one.header.seen for one in checkpoints))
     settings, engine = asdict(header.config), partial(build_engine, checkpoints)
-    return Models(paths, settings, header.config.search, header.tokenizers, engine, header.scores, header.split, hashes)
+    return Models(
+        paths,
+        settings,
+        header.config.search,
+        header.tokenizers,
+        engine,
+        header.scores,
+        header.split,
+        seen,
+        header.inherited,
+    )
 
 
 def _load_export(folder: Path) -> Models:
@@ -59,6 +69,9 @@ def _load_export(folder: Path) -> Models:
         main = Direction.of(settings["data"]["source_lang"], settings["data"]["target_lang"])
         tokenizers = Tokenizers.from_state(description["tokenizers"], main)
         search = parse(SearchConfig, settings["search"], "search")
+        check_graphs(folder, description)
+    except InputError:
+        raise
     except (KeyError, TypeError, AttributeError, RuntimeError, ValueError) as error:
         raise InputError(f"{folder} is a damaged export: {error!r}") from error
 

@@ -55,26 +55,37 @@ class Additive(Attention):
         return self.v(torch.tanh(keys + self.U(query).unsqueeze(1))).squeeze(-1)
 
 
+def score_scale(config: ModelConfig) -> float:
+    """1 / √width (Vaswani et al., 2017, 3.2.1).
+
+    A dot product grows with its width. Unscaled, the softmax saturates on the end of the source within a few hundred
+    steps, and then passes no gradient that could move it.
+    """
+    return config.decoder_size**-0.5 if config.scale_scores else 1.0
+
+
 class General(Attention):
-    """hᵀ W·memory"""
+    """hᵀ W·memory / √width"""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.W = nn.Linear(2 * config.encoder_size, config.decoder_size, bias=False)
+        self.scale = score_scale(config)
 
     def keys(self, values: Tensor) -> Tensor:
-        return self.W(values)
+        return self.W(values) * self.scale
 
 
 class Dot(Attention):
-    """hᵀ memory. Where h is only as wide as one direction of the encoder, the two directions are summed."""
+    """hᵀ memory / √width. Where h is only as wide as one direction of the encoder, the two directions are summed."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.width = config.decoder_size
+        self.scale = score_scale(config)
 
     def keys(self, values: Tensor) -> Tensor:
-        return values.unflatten(-1, (-1, self.width)).sum(dim=-2)
+        return values.unflatten(-1, (-1, self.width)).sum(dim=-2) * self.scale
 
 
 class NoAttention(Attention):

@@ -1,5 +1,9 @@
 """Building the model that the settings name, from nmt's own architectures and the user's plug-ins."""
 
+import inspect
+import sys
+from pathlib import Path
+
 import torch
 
 import nmt.model.recurrent.seq2seq
@@ -35,3 +39,20 @@ def unknown_names(config: ModelConfig) -> dict[str, list[str]]:
     load_plugins()
     tables = {"architecture": list(ARCHITECTURES), "attention": list(ATTENTIONS)}
     return {key: known for key, known in tables.items() if getattr(config, key) not in known}
+
+
+def plugin_files(config: ModelConfig) -> list[Path]:
+    """The files that define the model, if it is a user's, and then those beside them that they import from."""
+    kinds = ARCHITECTURES[config.architecture], ATTENTIONS[config.attention]
+    modules = [sys.modules.get(kind.__module__) for kind in kinds if not kind.__module__.startswith("nmt.")]
+    files: list[Path] = []
+    while modules:
+        module = modules.pop(0)
+        path = Path(getattr(module, "__file__", None) or "")  # a notebook has none
+        if not path.is_file() or path in files:
+            continue
+        files.append(path)
+        for imported in filter(None, map(inspect.getmodule, vars(module).values())):
+            if Path(getattr(imported, "__file__", None) or "/").parent == path.parent:
+                modules.append(imported)
+    return files

@@ -10,7 +10,7 @@ import numpy as np
 
 from nmt.evaluation.result import Evaluation
 from nmt.inference.translation import Translation
-from nmt.metrics.significance import half_interval, paired_p_value, resampled_scores
+from nmt.metrics.significance import half_interval, resampled_scores
 from nmt.reports.system import LoadedModel
 from nmt.text.symbols import UNK
 from nmt.text.tokenizers import Tokenizer
@@ -31,16 +31,13 @@ class Group:
 
 
 def statistics(system: Evaluation, baseline: Evaluation | None) -> dict[str, float]:
-    """Half-widths of the 95% intervals and, with a baseline, its scores and the paired p-values."""
-    figures = {}
+    """Half-widths of the 95% intervals and, with a baseline, its scores."""
+    figures = {f"baseline_{name}": score for name, score in baseline.scores.items()} if baseline else {}
     for name, metric in system.metrics.items():
-        resampled = resampled_scores(metric, system.counts[name])
-        figures[f"{name}_ci95"] = half_interval(resampled)
+        figures[f"{name}_ci95"] = half_interval(resampled_scores(metric, system.counts[name]))
         if baseline and name in baseline.counts:
-            other = resampled_scores(metric, baseline.counts[name])
-            figures[f"baseline_{name}_ci95"] = half_interval(other)
-            figures[f"{name}_p_value"] = paired_p_value(resampled, other, system.scores[name] - baseline.scores[name])
-    return figures | ({f"baseline_{name}": score for name, score in baseline.scores.items()} if baseline else {})
+            figures[f"baseline_{name}_ci95"] = half_interval(resampled_scores(metric, baseline.counts[name]))
+    return figures
 
 
 def length_masks(lengths: np.ndarray) -> dict[str, np.ndarray]:
@@ -97,7 +94,8 @@ def missing_and_extra(evaluation: Evaluation) -> tuple[list[tuple[str, int]], li
     words = evaluation.metrics["bleu"].words
     missing: Counter[str] = Counter()
     extra: Counter[str] = Counter()
-    for lines in zip(evaluation.hypotheses, *evaluation.corpus.references, strict=True):
+    for hypothesis, *given in zip(evaluation.hypotheses, *evaluation.corpus.references, strict=True):
+        lines = hypothesis, *filter(None, given)
         output, *references = (Counter(word for word in words(line) if any(map(str.isalnum, word))) for line in lines)
         missing.update(reduce(and_, references) - output)
         extra.update(output - reduce(or_, references))

@@ -11,8 +11,9 @@ from nmt.config.parsing import assign, flatten, parse
 from nmt.config.schema import READING_KEYS, Config, EvaluateConfig, ExtraConfig
 from nmt.data.corpus import Corpus
 from nmt.data.headers import languages_in_names
+from nmt.data.random_split import random_subset
 from nmt.data.reader import read_corpus
-from nmt.data.splits import load_own_split, random_subset
+from nmt.data.splits import load_own_split
 from nmt.errors import InputError
 from nmt.inference.loading import Models
 from nmt.text.languages import closest, same_language
@@ -87,7 +88,7 @@ def _corpus(settings: EvaluateConfig, config: Config, models: Models | None) -> 
         if not models or models.split is None:
             subject = "An export does not know its corpus, and" if models else "hypotheses="
             raise InputError(f"{subject} needs data.test: a pairs file, or [source_file,reference_file]")
-        corpus = load_own_split(data, settings.split, models.split)
+        corpus = load_own_split(data, settings.split, models.split, models.inherited)
         return corpus, list(range(len(corpus))), f"its {settings.split} split"
     assert data.test
     if settings.split != "test":

@@ -9,13 +9,13 @@ from typing import Any
 
 from nmt.config.parsing import flatten
 from nmt.config.schema import BleuConfig
+from nmt.config.typed import override_key
 from nmt.data.corpus import Corpus
 from nmt.errors import InputError
 from nmt.metrics.overlap import overlap_metrics
 from nmt.metrics.selection import merit
 from nmt.metrics.significance import SIGNIFICANCE_LEVEL, paired_p_value, resampled_scores
-from nmt.runs.folder import RunFolder
-from nmt.runs.job_spec import override_key
+from nmt.runs.folder import OUTDATED, RunFolder
 from nmt.storage import written_lines
 
 # Where a config group's choice shows among the settings.
@@ -40,7 +40,12 @@ class Entry:
 
 
 def ranked_entries(folders: Iterable[Path]) -> list[Entry]:
-    found = {path.parent.resolve(): path.parent for folder in folders for path in sorted(folder.rglob("status.json"))}
+    found = {
+        path.parent.resolve(): path.parent
+        for folder in folders
+        for path in sorted(folder.rglob("status.json"))
+        if OUTDATED not in path.relative_to(folder).parts
+    }
     runs = [run for run in map(RunFolder, found.values()) if run.config_file.exists()]
     if not runs:
         raise InputError(f"There are no runs under {', '.join(map(str, folders))}")
@@ -50,9 +55,19 @@ def ranked_entries(folders: Iterable[Path]) -> list[Entry]:
 
 
 def ranked_by(entries: list[Entry]) -> str:
-    """The runs' `select_by`, or BLEU if they disagree."""
+    """The runs' `select_by`, or BLEU if they disagree or their losses do not compare."""
     tags = _select_bys(entries)
-    return tags.pop() if len(tags) == 1 else "val/bleu"
+    return tags.pop() if len(tags) == 1 and not _losses_differ_in_kind(entries) else "val/bleu"
+
+
+def _losses_differ_in_kind(entries: list[Entry]) -> bool:
+    """A loss is per token, and a vocabulary that knows few words has an easy time of it."""
+    scored = [entry for entry in entries if "val/bleu" in entry.metrics]
+    keys = [f"tokenizer.{name}" for name in ("name", "lowercase", "joint", "min_freq", "vocab_size")]
+    sizes = {entry.metrics["data/target_vocab"] for entry in scored if "data/target_vocab" in entry.metrics}
+    return _select_bys(entries) == {"val/loss"} and (
+        len({entry.values(keys) for entry in scored}) > 1 or len(sizes) > 1
+    )
 
 
 def _select_bys(entries: list[Entry]) -> set[str]:
@@ -110,12 +125,15 @@ def tied_with_best(entries: list[Entry]) -> list[bool]:
 
 
 def warnings(entries: list[Entry]) -> list[str]:
-    mixed = len(_select_bys(entries)) > 1
-    return ["Warning: these runs differ in select_by, so they are ranked by BLEU"] * mixed + [
-        f"Warning: these runs used different {what}, so their scores do not compare"
-        for key, what in (("split", "splits"), ("signature", "BLEU signatures"))
-        if len({repr(entry.status[key]) for entry in entries if key in entry.status}) > 1
-    ]
+    messages = []
+    if len(_select_bys(entries)) > 1:
+        messages.append("Warning: these runs differ in select_by, so they are ranked by BLEU")
+    if _losses_differ_in_kind(entries):
+        messages.append("Warning: losses do not compare across tokenizers, so these runs are ranked by BLEU")
+    for key, what in (("split", "splits"), ("signature", "BLEU signatures")):
+        if len({repr(entry.status[key]) for entry in entries if key in entry.status}) > 1:
+            messages.append(f"Warning: these runs used different {what}, so their scores do not compare")
+    return messages
 
 
 def _entry(folder: RunFolder) -> Entry:

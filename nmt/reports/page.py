@@ -8,12 +8,12 @@ import numpy as np
 from nmt.config.schema import Config
 from nmt.metrics.names import shown_names
 from nmt.metrics.rouge import words
-from nmt.metrics.significance import SIGNIFICANCE_LEVEL, resample_count
+from nmt.metrics.significance import resample_count
 from nmt.plots.attention_table import attention_table
 from nmt.reports import analysis
 from nmt.reports.system import System
+from nmt.reports.verdict import Verdict
 from nmt.storage import write_text
-from nmt.text.normalize import sentence_hashes
 
 
 def judging_score(config: Config) -> str:
@@ -22,19 +22,22 @@ def judging_score(config: Config) -> str:
 
 
 def write_report(
-    path: Path, data_name: str, config: Config, system: System, baseline: System | None
+    path: Path, data_name: str, config: Config, system: System, baseline: System | None, verdict: Verdict | None
 ) -> dict[str, float]:
     """Gives the figures that it worked out, for metrics.json."""
     own, other, model = system.evaluation, baseline.evaluation if baseline else None, system.model
     corpus, chrf = own.corpus, analysis.sentence_chrf(own)
     split = model.engine.tokenizers.source.split if model else words
     lengths = np.array([len(split(source)) for source in corpus.sources])
-    trained = model.trained_sources if model else None
-    seen = np.isin(sentence_hashes(corpus.sources), [] if trained is None else trained)
+    trained = system.seen | baseline.seen if baseline else system.seen
+    seen = trained.pairs(corpus.sources, corpus.targets)
     figures = analysis.statistics(own, other) | {"repetition_rate": analysis.repetition_rate(own)}
     figures["lost_numbers"], figures["numbers"] = analysis.lost_numbers(own)
-    if trained is not None:
-        figures["seen_source_rate"] = 100 * float(seen.mean())
+    figures |= verdict.figures() if verdict else {}
+    for prefix, one in (("", system), ("baseline_", baseline)):
+        if one and one.seen:
+            figures[f"{prefix}seen_source_rate"] = 100 * float(one.seen.sentences(corpus.sources).mean())
+            figures[f"{prefix}seen_rate"] = 100 * float(one.seen.pairs(corpus.sources, corpus.targets).mean())
     if model:
         figures |= {
             "source_unknown_rate": analysis.unknown_rate(model.engine.tokenizers.source, corpus.sources),
@@ -59,13 +62,12 @@ def write_report(
         baseline=baseline,
         data_name=data_name,
         direction=" → ".join(map(str, languages)) if all(languages) else "",
-        judge=judging_score(config),
+        verdict=verdict,
         score_names=shown_names(own.scores, own.config.lowercase),
         figures=figures,
-        level=SIGNIFICANCE_LEVEL,
         resamples=resample_count(len(corpus)),
         by_length=analysis.bleu_by_group(analysis.length_masks(lengths), own, other),
-        by_novelty=analysis.bleu_by_group({} if trained is None else {"unseen": ~seen, "seen": seen}, own, other),
+        by_novelty=analysis.bleu_by_group({"unseen": ~seen, "seen": seen} if trained else {}, own, other),
         words=analysis.missing_and_extra(own),
         maps=analysis.attention_samples(model, own, lengths, chrf) if model else [],
         attention_table=attention_table,

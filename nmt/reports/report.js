@@ -72,7 +72,7 @@ function tableRow(line) {
     outputs.push(element("small", {}, "baseline: ", element("bdi", {}, data.baseline.outputs[line])));
     score.push(element("small", {}, signed(gain(line))));
   }
-  const seen = data.seen[line] ? [element("small", { title: "The source stands in the training data" }, "seen")] : [];
+  const seen = data.seen[line] ? [element("small", { title: "The source or the reference stands in the training data" }, "seen")] : [];
   return element("tr", {}, element("td", {}, String(line + 1), ...seen), cell("Source", source),
     cell("Reference", ...references), cell("Output", ...outputs), element("td", {}, ...score));
 }

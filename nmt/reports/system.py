@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from nmt.config.schema import SearchConfig
+from nmt.data.seen import Seen
 from nmt.evaluation.result import Evaluation
 from nmt.inference.engine import Engine
 
@@ -13,7 +12,7 @@ from nmt.inference.engine import Engine
 class LoadedModel:
     engine: Engine
     search: SearchConfig
-    trained_sources: np.ndarray | None  # hashes; an export has none
+    seen: Seen  # empty for an export, which does not record it
     to: str | None = None
 
 
@@ -22,6 +21,10 @@ class System:
     name: str
     evaluation: Evaluation
     model: LoadedModel | None = None
+
+    @property
+    def seen(self) -> Seen:
+        return self.model.seen if self.model else Seen()
 
     @property
     def description(self) -> str:

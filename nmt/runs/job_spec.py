@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from nmt.config.parsing import parse
 from nmt.config.schema import OPEN_GROUPS, Config
+from nmt.config.typed import override_key
 from nmt.runs.folder import RunFolder
 
 _VARIABLE = "NMT_JOB"  # the environment reaches the ranks that Lightning starts, too
@@ -33,6 +34,12 @@ class Job:
     def folder(self) -> RunFolder:
         return RunFolder(Path(self.path))
 
+    def record(self, **status: Any) -> None:
+        """For the sweep, which lists a job even if it never got as far as writing its own folder."""
+        if not self.folder.config_file.exists():
+            self.folder.write_config(self.values)
+        self.folder.update_status(overrides=self.overrides, **status)
+
     def environment(self) -> dict[str, str]:
         """For `COMMAND`. It finds this same copy of the package, whichever one is installed."""
         paths = filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
@@ -41,10 +48,6 @@ class Job:
     @classmethod
     def from_environment(cls) -> Self:
         return cls(**json.loads(os.environ[_VARIABLE]))
-
-
-def override_key(override: str) -> str:
-    return override.partition("=")[0].lstrip("+")
 
 
 def reproducing(overrides: list[str]) -> list[str]:

@@ -3,17 +3,21 @@
 A weak model's likeliest translation is often short or loops, while its typical one is not.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
-from fastchrf import aggregate_chrf
+import numpy as np
+from fastchrf import pairwise_chrf
 
 
 def most_typical(samples: Sequence[str], beta: float) -> list[tuple[int, float]]:
     """The distinct samples' places and utilities, best first.
 
-    The utility is chrF against the samples' mean n-gram counts, which takes linear time (Vamvas and Sennrich, 2024).
-    A `beta` above 1 weighs recall over precision, and so favours longer translations.
+    The utility is the mean chrF against each sample in turn. Against their pooled n-grams, which is quicker, a long
+    outlier would beat a short majority. A `beta` above 1 weighs recall over precision, and so favours longer output.
     """
-    places = {text: place for place, text in reversed(list(enumerate(samples)))}
-    (utilities,) = aggregate_chrf([list(places)], [list(samples)], beta=beta)
-    return sorted(zip(places.values(), utilities, strict=True), key=lambda one: (-one[1], one[0]))
+    counts = Counter(samples)
+    texts = list(counts)
+    (chrf,) = pairwise_chrf([texts], [texts], beta=beta)
+    utilities = np.average(chrf, axis=1, weights=list(counts.values())).tolist()
+    return sorted(zip(map(samples.index, texts), utilities, strict=True), key=lambda one: (-one[1], one[0]))

@@ -1,14 +1,31 @@
 """Choosing a device, and naming it."""
 
+import os
 from typing import Any
 
 import torch
+
+from nmt.errors import InputError
 
 
 def device_type_of(accelerator: str) -> str:
     if accelerator == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     return "cuda" if accelerator == "gpu" else accelerator
+
+
+def refuse_unusable_gpu(accelerator: str) -> None:
+    """A sweep, a cluster or the user has given this process a GPU, which it would hold while it trained on the CPU."""
+    if accelerator != "auto" or torch.cuda.is_available():
+        return
+    for variable in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+        if (given := os.environ.get(variable, "").strip()) not in ("", "-1", "NoDevFiles"):
+            built_for_gpus = torch.version.cuda or torch.version.hip
+            cause = "cannot reach it: check the driver" if built_for_gpus else "is a CPU build: install one for GPUs"
+            raise InputError(
+                f"This job was given a GPU ({variable}={given}), but torch {torch.__version__} {cause}, "
+                "or set trainer.accelerator=cpu"
+            )
 
 
 def note_on_unused_gpu(accelerator: str) -> str | None:

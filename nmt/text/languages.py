@@ -10,6 +10,9 @@ from langcodes.data_dicts import MACROLANGUAGES
 
 T = TypeVar("T")
 
+# These codes stand for groups, but a text that is labelled with one is in the group's standard language.
+_STANDARD_MEMBERS = {"zh": "cmn", "ms": "zsm", "ar": "arb"}
+
 
 @cache
 def standard(code: str) -> str:
@@ -25,8 +28,14 @@ def base_language(code: str) -> str:
 
 def same_language(first: str, second: str) -> bool:
     """Whether both can name one text, as `pt` and `pt-BR` can, or `que` (Quechua) and `quy` (one of its kinds)."""
-    a, b = base_language(first), base_language(second)
+    a, b = _member(first), _member(second)
     return a == b or MACROLANGUAGES.get(a) == b or MACROLANGUAGES.get(b) == a
+
+
+@cache
+def _member(code: str) -> str:
+    language = (Language.get(code).language or code) if tag_is_valid(code) else code
+    return _STANDARD_MEMBERS.get(language, language)
 
 
 def closest(code: str, candidates: Mapping[T, str]) -> list[T]:

@@ -1,10 +1,8 @@
 """Making equal text look equal."""
 
-import hashlib
 import unicodedata
 from collections.abc import Iterable
 
-import numpy as np
 import regex
 
 from nmt.text.scripts import UNSPACED, letters_of
@@ -40,9 +38,3 @@ def invisible_in(vocabulary: Iterable[str]) -> frozenset[str]:
 def fold(text: str) -> str:
     """What word models read: compatibility characters and apostrophes in one form."""
     return unicodedata.normalize("NFKC", text).replace("’", "'").replace("`", "'")
-
-
-def sentence_hashes(sentences: Iterable[str]) -> np.ndarray:
-    """64 bits a sentence, equal for sentences that differ only in case, spacing or what `fold` removes."""
-    keys = (fold(sentence.lower()).replace(" ", "").encode() for sentence in sentences)
-    return np.fromiter((hashlib.blake2b(key, digest_size=8).digest() for key in keys), "S8").view("<i8")

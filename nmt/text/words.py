@@ -1,7 +1,7 @@
 """Tokenizers with one id for each word of the training text."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, Self
 
@@ -9,11 +9,13 @@ import regex
 
 from nmt.config.schema import TokenizerConfig
 from nmt.text.normalize import fold, invisible_in, visible
-from nmt.text.spacing import join_words
+from nmt.text.samples import evenly
+from nmt.text.spacing import WORD, learn_habits, spaces_between
 from nmt.text.symbols import BOS, PAD, SYMBOLS, UNK
 
-# Combining marks and joiners belong to their word: Hindi and Persian need them. Spaces are str.split's.
-WORD_OR_MARK = regex.compile(r"[\p{L}\p{N}\p{M}_\u200c\u200d]+|[^\s\x1c-\x1f]")
+WORD_OR_MARK = regex.compile(rf"{WORD.pattern}|[^\s\x1c-\x1f]")  # spaces are str.split's
+_NOT_CHEROKEE = regex.compile(r"\P{Cherokee}+")  # Unicode has its everyday letters as capitals
+_SENTENCES_FOR_SPACING = 10_000
 # No token spans a space, so each distinct chunk between spaces needs splitting only once.
 _REMEMBERED_CHUNKS = 200_000
 
@@ -31,10 +33,10 @@ class WhitespaceTokenizer:
         self._chunks: dict[str, list[int]] = {}
 
     @classmethod
-    def train(cls, sentences: Iterable[str], config: TokenizerConfig) -> Self:
+    def train(cls, sentences: Sequence[str], config: TokenizerConfig) -> Self:
         split = cls([], config.lowercase).split
         counts: Counter[str] = Counter()
-        for chunk, count in Counter(chain.from_iterable(visible(text, " ").split() for text in sentences)).items():
+        for chunk, count in _chunk_counts(sentences).items():
             for token in split(chunk):
                 counts[token] += count
         room = config.vocab_size and config.vocab_size - len(SYMBOLS)
@@ -73,12 +75,46 @@ class WhitespaceTokenizer:
 
 
 class WordTokenizer(WhitespaceTokenizer):
+    """It reads `’` and `'` as one token, and writes each token as the corpus mostly spells and spaces it."""
+
     name = "word"
 
+    def __init__(self, words: Sequence[str], lowercase: bool, habits: Mapping[str, bool] | None = None) -> None:
+        super().__init__(words, lowercase)
+        self.habits = dict(habits or {})
+        self._ids = {self.folded(word): index for word, index in self._ids.items()} | self._ids
+
+    @classmethod
+    def train(cls, sentences: Sequence[str], config: TokenizerConfig) -> Self:
+        plain = super().train(sentences, config)
+        spellings: Counter[str] = Counter()
+        for chunk, count in _chunk_counts(sentences).items():
+            if config.lowercase:
+                chunk = _NOT_CHEROKEE.sub(lambda letters: letters[0].lower(), chunk)
+            for spelling in WORD_OR_MARK.findall(chunk):
+                spellings[spelling] += count
+        usual = {plain.folded(spelling): spelling for spelling, _ in reversed(spellings.most_common())}
+        words = [usual.get(word, word) for word in plain.vocabulary[len(SYMBOLS) :]]
+        sample = (plain.folded(visible(text, " ")) for text in evenly(sentences, _SENTENCES_FOR_SPACING))
+        return cls(words, config.lowercase, learn_habits((text, WORD_OR_MARK.findall(text)) for text in sample))
+
     def split(self, text: str) -> list[str]:
-        text = visible(text, " ", self._kept)
-        # Lower-cased after folding, which can produce capitals (™).
-        return WORD_OR_MARK.findall(fold(text).lower() if self.lowercase else fold(text))
+        return WORD_OR_MARK.findall(self.folded(visible(text, " ", self._kept)))
 
     def join(self, tokens: Sequence[str]) -> str:
-        return join_words(tokens)
+        spaces = spaces_between([self.folded(token) for token in tokens], self.habits)
+        return "".join(f" {token}" if space else token for space, token in zip([False, *spaces], tokens, strict=False))
+
+    def extended(self, learnt: Self, everything: bool) -> Self:
+        fresh = [word for word in learnt.vocabulary[len(SYMBOLS) :] if self.folded(word) not in self._ids]
+        return type(self)([*self.vocabulary[len(SYMBOLS) :], *fresh], self.lowercase, self.habits | learnt.habits)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | ({"habits": self.habits} if self.habits else {})
+
+    def folded(self, text: str) -> str:
+        return fold(text).lower() if self.lowercase else fold(text)  # in this order, as folding ™ gives capitals
+
+
+def _chunk_counts(sentences: Sequence[str]) -> Counter[str]:
+    return Counter(chain.from_iterable(visible(text, " ").split() for text in sentences))

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
+from nmt.data.corpus import Corpus
 from nmt.data.odd_pairs import KINDS, find_odd_pairs
+from nmt.data.out_of_step import stretches_out_of_step
 from nmt.data.spelling import spelling_differences
 from nmt.data.splits import Splits
 from nmt.runs.formatting import printable, short_path
@@ -22,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _SAMPLE = 2000
 _EXAMPLES = 20
+_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
 @dataclass(frozen=True)
@@ -32,15 +37,10 @@ class Finding:
 
 def report_corpus(splits: Splits, tokenizers: Tokenizers, path: Path) -> dict[str, float]:
     """Gives its figures, by their tags."""
-    train, odd, figures = splits.train, find_odd_pairs(splits.train), {}
+    train = splits.train
+    figures: dict[str, float] = {}
     findings = [Finding(f"data.drop left out {n:,} pairs that {KINDS[kind]}", []) for kind, n in splits.dropped.items()]
-    for kind, rows in odd.items():
-        figures[f"data/odd_{kind}"] = float(len(rows))
-        if len(rows) and train.lines is not None:
-            rows = rows[train.lines[rows].argsort()]
-            details = [f"line {train.lines[row]}: {train.sources[row]}  ->  {train.targets[row]}" for row in rows]
-            share = f"{len(rows):,} training pairs ({len(rows) / len(train):.1%})"
-            findings.append(Finding(f"{share} {KINDS[kind]}; data.drop=[{kind}] leaves them out", details))
+    findings += [*_out_of_step(splits), *_odd_pairs(splits, figures)]
     sides = {"source": (train.sources, splits.val.sources), "target": (train.targets, splits.val.targets)}
     for side, (trained, held_out) in sides.items():
         if found := list(spelling_differences(trained, held_out)):
@@ -60,6 +60,39 @@ def report_corpus(splits: Splits, tokenizers: Tokenizers, path: Path) -> dict[st
     return figures
 
 
+def _out_of_step(splits: Splits) -> Iterator[Finding]:
+    for key, corpus in splits.files.items():
+        stretches = stretches_out_of_step(corpus.sources, corpus.targets)
+        if details := [stretch.describe(corpus.lines, "source", "target") for stretch in stretches]:
+            elsewhere = f", and in {len(details) - 1:,} more places" if details[1:] else ""
+            yield Finding(f"The two sides of data.{key} seem out of step: {details[0]}{elsewhere}", details)
+
+
+def _odd_pairs(splits: Splits, figures: dict[str, float]) -> Iterator[Finding]:
+    """Each file is checked whole, since a small split says little about what is usual."""
+    odd = {key: find_odd_pairs(corpus) for key, corpus in splits.files.items()}
+    for kind, description in KINDS.items():
+        counts, details = [], []
+        for name, split in splits.by_name().items():
+            key = name if name in splits.files else "path"
+            cases = []
+            if split and not (name == "train" and kind in splits.dropped):
+                cases = _cases(splits.files[key], odd[key][kind], split)
+            figures[f"data/odd_{kind}" if name == "train" else f"data/{name}_odd_{kind}"] = float(len(cases))
+            if cases:
+                counts.append(f"{len(cases):,} {_SPLIT_NAMES[name]} pairs ({len(cases) / len(split):.1%})")
+                details += cases if name == "train" else [f"{_SPLIT_NAMES[name]}, {case}" for case in cases]
+        if counts:
+            remedy = f"; data.drop=[{kind}] leaves them out of training" if figures[f"data/odd_{kind}"] else ""
+            yield Finding(f"{' and '.join(counts)} {description}{remedy}", details)
+
+
+def _cases(file: Corpus, rows: np.ndarray, split: Corpus) -> list[str]:
+    assert file.lines is not None and split.lines is not None
+    in_split = rows[np.isin(file.lines[rows], split.lines)]
+    return [f"line {file.lines[row]}: {file.sources[row]}  ->  {file.targets[row]}" for row in in_split]
+
+
 def _lacks_spaces(sentences: list[str]) -> bool:
     sample = evenly(sentences, _SAMPLE)
     words = [word for text in sample for word in visible(text, " ").split()]
@@ -70,10 +103,11 @@ def _unwritable(tokenizer: Tokenizer, targets: Sequence[str], figures: dict[str,
     """Sends targets through the vocabulary and back. Case counts only for a tokenizer that keeps it."""
     encoded = [[tokenizer.vocabulary[index] for index in tokenizer.encode(text)] for text in targets]
     subwords = isinstance(tokenizer, SubwordTokenizer)
+    in_case = str.lower if tokenizer.lowercase else str
     changed = [
         f"{text}  becomes  {written}"
         for text, written in zip(targets, map(tokenizer.join, encoded), strict=True)
-        if written != visible(text.lower() if tokenizer.lowercase else text, ZERO_WIDTH_SPACE if subwords else " ")
+        if in_case(written) != visible(in_case(text), ZERO_WIDTH_SPACE if subwords else " ")
     ]
     tokens = list(chain.from_iterable(encoded))
     figures["data/unwritable_target_rate"] = 100 * len(changed) / len(targets)

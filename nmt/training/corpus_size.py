@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from nmt.config.automatic import SEARCH_STAND_INS, CorpusSize, rule, with_choices
+from nmt.config.automatic import CHARACTERS_PER_TOKEN, SEARCH_STAND_INS, CorpusSize, rule, with_choices
 from nmt.data.augmenting import share_with_names
 from nmt.data.corpus import Corpus
 from nmt.training.datamodule import TranslationDataModule
@@ -26,7 +26,11 @@ def sized_to_corpus(data: TranslationDataModule) -> TranslationDataModule:
         short_sentences=_mean_length(val.targets) > _MUCH_LONGER * _mean_length(train.targets),
         few_names=share_with_names(val) > max(0.1, 2 * share_with_names(train)),
     )
-    choices = rule(size, None if "data.batch_tokens" in keys else data.config.data.batch_tokens)
+    typed_tokens = None
+    if "data.batch_tokens" not in keys:
+        in_pairs = data.config.data.batch_size * _mean_length(train.targets) / CHARACTERS_PER_TOKEN
+        typed_tokens = data.config.data.batch_tokens or max(round(in_pairs), 1)
+    choices = rule(size, typed_tokens)
     data.config = with_choices(data.config, choices)
     if data.config.data.joined or data.config.data.names:
         del data.parts  # they are read again, with the made-up pairs

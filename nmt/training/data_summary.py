@@ -2,17 +2,19 @@
 
 import logging
 
-import numpy as np
-
 from nmt.data.mixture import epoch_sizes
-from nmt.text.normalize import sentence_hashes
+from nmt.data.seen import Seen
+from nmt.search.rules import length_limits
 from nmt.training.datamodule import TranslationDataModule
 
 log = logging.getLogger(__name__)
 
 
-def describe_data(data: TranslationDataModule) -> dict[str, int]:
-    """Logs what the model is about to learn from, and gives the figures by their tags."""
+def describe_data(data: TranslationDataModule, earlier: Seen) -> dict[str, int]:
+    """Logs what the model is about to learn from, and gives the figures by their tags.
+
+    What the weights have seen `earlier` counts as in train.
+    """
     splits, config, pairs = data.splits, data.config, data.pairs
     source_size, target_size = data.tokenizers.sizes
     figures = {"train_pairs": len(pairs.kept), "val_pairs": len(splits.val), "test_pairs": len(splits.test)}
@@ -28,10 +30,9 @@ def describe_data(data: TranslationDataModule) -> dict[str, int]:
             f"Also {part.name}: {len(part.corpus):,} pairs, {' -> '.join(part.direction)}{tag}, "
             f"{size / sum(epoch_sizes(data.parts)):.0%} of each epoch{left_out}"
         )
-    trained_targets = sentence_hashes(splits.train.targets)[pairs.kept]
+    seen = data.seen | earlier
     for name, corpus in (("val", splits.val), ("test", splits.test)):
-        sources = int(np.isin(sentence_hashes(corpus.sources), data.source_hashes).sum())
-        targets = int(np.isin(sentence_hashes(corpus.targets), trained_targets).sum())
+        sources, targets = (int(seen.sentences(side).sum()) for side in (corpus.sources, corpus.targets))
         figures |= {f"{name}_sources_in_train": sources, f"{name}_targets_in_train": targets}
         if size := len(corpus):
             log.info(
@@ -40,8 +41,8 @@ def describe_data(data: TranslationDataModule) -> dict[str, int]:
             )
     for row in pairs.kept[:3]:
         log.info(f"  {splits.train.sources[row]}  ->  {splits.train.targets[row]}")
-    if (cut := (pairs.targets.lengths - 1 > config.search.max_length).mean()) > 0.01:
-        log.warning(f"{cut:.0%} of the targets are longer than search.max_length={config.search.max_length}: raise it")
+    if (cut := (pairs.targets.lengths - 1 > length_limits(pairs.sources.lengths - 1, config.search)).mean()) > 0.01:
+        log.warning(f"{cut:.0%} of the targets are longer than search.max_length and search.max_length_ratio allow")
     figures |= {"skipped_lines": splits.skipped_lines, "long_pairs": len(splits.train) - len(pairs.kept)}
     figures |= {"source_vocab": source_size, "target_vocab": target_size}
     return {f"data/{name}": value for name, value in figures.items()}

@@ -1,5 +1,5 @@
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -12,12 +12,13 @@ from nmt.config.limits import MAX_SENTENCE_TOKENS
 from nmt.config.schema import Config
 from nmt.data.batching import Batch, TrainingBatches, TrainingPairs
 from nmt.data.corpus import Corpus
+from nmt.data.editions import Edition, as_trained_on
 from nmt.data.mixture import Part, epoch_sizes, load_parts, reverse_name, score_groups
+from nmt.data.seen import Seen, sentence_keys
 from nmt.data.sequences import Sequences
-from nmt.data.splits import Splits, load_splits, require_unchanged, split_pairs
+from nmt.data.splits import Splits, corpus_of_pairs, load_splits
 from nmt.errors import InputError
 from nmt.evaluation.translating import HeldOut, ReferencedBatch, referenced_batches
-from nmt.text.normalize import sentence_hashes
 from nmt.text.subwords import SubwordTokenizer
 from nmt.text.tokenizers import Tokenizers
 
@@ -28,7 +29,7 @@ class TranslationDataModule(LightningDataModule):
     """Reads the corpus on first use. Tokenizers are learnt from the train split, unless they are given.
 
     With the `fingerprint` of an earlier run, the splits must be that run's. A list of (source, target) `pairs` takes
-    the place of the config's corpus.
+    the place of the config's corpus. `inherited` is what the starting weights have trained on.
     """
 
     def __init__(
@@ -38,13 +39,21 @@ class TranslationDataModule(LightningDataModule):
         fingerprint: dict[str, str] | None = None,
         *,
         pairs: Iterable[Sequence[str]] | None = None,
+        inherited: Seen | None = None,
     ) -> None:
         super().__init__()
         tagged = tokenizers and tokenizers.directions[1:]  # their tags name languages
         self.config = config.with_languages(*tokenizers.directions[0].codes) if tokenizers and tagged else config
         self._given_tokenizers, self._expected = tokenizers, fingerprint
-        if pairs is not None:
-            self.splits = split_pairs(pairs, config.data)
+        self._in_memory = None if pairs is None else corpus_of_pairs(pairs)
+        self.inherited = inherited or Seen()
+
+    def inherit(self, seen: Seen) -> None:
+        """For training on from weights that have seen these sentences, which the split then keeps to training."""
+        if seen and not self.inherited and self._expected is None:
+            self.inherited = seen
+            for name in ("splits", "parts", "fingerprint", "seen", "pairs"):
+                vars(self).pop(name, None)
 
     @cached_property
     def tokenizers(self) -> Tokenizers:
@@ -59,24 +68,26 @@ class TranslationDataModule(LightningDataModule):
 
     def val_dataloader(self) -> "_Loader":
         sets = [HeldOut(name, part.val, part.direction) for name, part in score_groups(self.parts) if part.val]
-        return self._scored_batches(sets, 1)
+        return self._scored_batches(sets, 1, self.trainer.limit_val_batches if self.trainer else 1.0)
 
     def test_dataloader(self) -> "_Loader":
-        return self._scored_batches(self.test_sets, self.config.search.width)
+        limit = self.trainer.limit_test_batches if self.trainer else 1.0
+        return self._scored_batches(self.test_sets, self.config.search.width, limit)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch.to(device) if isinstance(batch, Batch) else batch
 
     @cached_property
     def splits(self) -> Splits:
-        return load_splits(self.config.data, self._expected)
+        return load_splits(self.config.data, self._expected, self.inherited, self._in_memory)
 
     @cached_property
     def parts(self) -> list[Part]:
-        parts = load_parts(self.config.data, self.splits)
-        if self._expected:
-            require_unchanged(_extras(parts), self._expected)
-        return parts
+        def read(edition: Edition) -> tuple[list[Part], dict[str, Corpus]]:
+            parts = load_parts(self.config.data, self.splits, edition)
+            return parts, _extras(parts)
+
+        return as_trained_on(read, self._expected) if self._expected else load_parts(self.config.data, self.splits)
 
     @property
     def test_sets(self) -> list[HeldOut]:
@@ -89,9 +100,13 @@ class TranslationDataModule(LightningDataModule):
         return self.splits.fingerprint() | {name: one.fingerprint() for name, one in _extras(self.parts).items()}
 
     @cached_property
-    def source_hashes(self) -> np.ndarray:
-        others = sentence_hashes(text for part in self.parts[1:] for text in part.corpus.sources)
-        return np.union1d(sentence_hashes(self.splits.train.sources)[self.pairs.kept], others)
+    def seen(self) -> Seen:
+        """What weights have seen once they have trained on this data."""
+        seen = self.inherited
+        main = self.splits.train.select(self.pairs.kept.tolist())
+        for corpus in (main, *_extras(self.parts).values()):
+            seen |= Seen(sentence_keys(corpus.sources), sentence_keys(corpus.targets))
+        return seen
 
     @cached_property
     def pairs(self) -> TrainingPairs:
@@ -137,13 +152,39 @@ class TranslationDataModule(LightningDataModule):
     def _place(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
-    def _scored_batches(self, sets: list[HeldOut], width: int) -> "_Loader":
+    def _scored_batches(self, sets: list[HeldOut], width: int, limit: int | float) -> "_Loader":
+        """Lightning would apply its `limit` to the first batches, which hold the shortest sentences."""
         rank, ranks = self._place()
         device_type = self.trainer.strategy.root_device.type if self.trainer else "cpu"
-        main, *others = (referenced_batches(self.tokenizers, one, width, device_type)[rank::ranks] for one in sets)
+
+        def batches_of(held_out: HeldOut) -> list[ReferencedBatch]:
+            return referenced_batches(self.tokenizers, held_out, width, device_type)
+
+        by_set = list(map(batches_of, sets))
+        length = max(sum(len(batches[rank::ranks]) for batches in by_set), 1)  # a rank without a batch takes part too
+        allowed = limit if isinstance(limit, int) else int(limit * length)
+        if 0 < allowed < length:
+            room = max(allowed // len(sets), 1) * ranks
+            by_set = [_sampled(held_out, room, batches_of) for held_out in sets]
+        main, *others = (batches[rank::ranks] for batches in by_set)
         if main:  # batches go from short to long, and the longer sentences have the more telling attention maps
             main[len(main) * 3 // 4] = main[len(main) * 3 // 4]._replace(shown=True)
-        return _Batches([*main, *chain(*others)] or [()])  # a rank without a batch must still take part
+        filled = [*main, *chain(*others)]
+        return _Batches([*filled, *[()] * (length - len(filled))])
+
+
+def _sampled(
+    held_out: HeldOut, room: int, batches_of: Callable[[HeldOut], list[ReferencedBatch]]
+) -> list[ReferencedBatch]:
+    """At most `room` batches, of sentences taken evenly from the shortest to the longest."""
+    batches = batches_of(held_out)
+    by_length = np.array([row for batch in batches for row in batch.text.rows])
+    size = len(by_length)
+    while len(batches) > room:
+        size = max(size * room // len(batches), 1)
+        rows = by_length[((np.arange(size) + 0.5) * len(by_length) / size).astype(int)]
+        batches = batches_of(held_out._replace(corpus=held_out.corpus.select(sorted(rows.tolist()))))
+    return batches
 
 
 def _extras(parts: list[Part]) -> dict[str, Corpus]:

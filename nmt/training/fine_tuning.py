@@ -37,9 +37,10 @@ def with_languages_of(parent: Checkpoint, data: TranslationDataModule) -> Transl
     old = parent.header.config.data
     pairs = list(zip(data.splits.languages, (old.source_lang, old.target_lang), strict=True))
     if any(b and not a for a, b in pairs) and all(same_language(a, b) for a, b in pairs if a and b):
-        inherited = TranslationDataModule(data.config.with_languages(old.source_lang, old.target_lang))
+        config = data.config.with_languages(old.source_lang, old.target_lang)
+        with_languages = TranslationDataModule(config, inherited=data.inherited)
         try:
-            return inherited if inherited.splits else data
+            return with_languages if with_languages.splits else data
         except InputError:
             log.warning(
                 "The text does not seem to be in the checkpoint's languages: set data.source_lang and data.target_lang"

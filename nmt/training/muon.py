@@ -21,8 +21,11 @@ class Muon(torch.optim.AdamW):
     torch's own Muon leaves those others to a second optimiser, and always works in bf16, which many CPUs emulate.
     """
 
-    def __init__(self, matrices: Iterable[Tensor], groups: list[dict[str, Any]], **settings: Any) -> None:
+    def __init__(
+        self, matrices: Iterable[Tensor], groups: list[dict[str, Any]], bf16: bool = False, **settings: Any
+    ) -> None:
         super().__init__([{"params": list(matrices)}, *groups], **settings)
+        self._bf16 = bf16  # whether the run trains in it
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
@@ -38,18 +41,19 @@ class Muon(torch.optim.AdamW):
         if not state:
             state.update(momentum=torch.zeros_like(weight), step=torch.zeros(()))  # AdamW loads no state without a step
         state["momentum"].lerp_(gradient, 1 - _MOMENTUM)
-        direction = orthogonalized(gradient.lerp(state["momentum"], _MOMENTUM).flatten(1))  # a filter is one long row
+        matrix = gradient.lerp(state["momentum"], _MOMENTUM).flatten(1)  # a filter is one long row
+        direction = orthogonalized(matrix, self._bf16 and has_native_bf16(matrix.device.type))
         weight.mul_(1 - group["lr"] * group["weight_decay"])
         weight.add_(direction.reshape_as(weight), alpha=-group["lr"] * _ADAM_RMS * max(direction.shape) ** 0.5)
 
 
-def orthogonalized(matrix: Tensor) -> Tensor:
+def orthogonalized(matrix: Tensor, in_bf16: bool = False) -> Tensor:
     """About U·Vᵀ, where matrix = U·S·Vᵀ. Each round maps a singular value s to a·s + b·s³ + c·s⁵."""
     if matrix.size(0) > matrix.size(1):
-        return orthogonalized(matrix.T).T
+        return orthogonalized(matrix.T, in_bf16).T
     a, b, c = _QUINTIC
     x = matrix / (matrix.norm() + 1e-12)
-    if x.dtype == torch.float32 and has_native_bf16(x.device.type):
+    if in_bf16:
         x = x.bfloat16()
     elif x.size(1) >= 2 * x.size(0):
         return _product_of_rounds(x @ x.T) @ x

@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from nmt.config.automatic import with_choices
 from nmt.config.parsing import flatten
 from nmt.config.schema import Config
+from nmt.data.seen import Seen
 from nmt.errors import InputError
 from nmt.evaluation.review import write_review
 from nmt.evaluation.search_choice import best_search
@@ -25,7 +26,7 @@ from nmt.metrics.overlap import overlap_metrics
 from nmt.model.building import check_names
 from nmt.runs.folder import RunFolder
 from nmt.runs.formatting import short_path
-from nmt.speed.devices import describe_device, note_on_unused_gpu
+from nmt.speed.devices import describe_device, note_on_unused_gpu, refuse_unusable_gpu
 from nmt.storage import write_json
 from nmt.text.samples import evenly
 from nmt.training.callbacks.best_checkpoint import BestCheckpoint
@@ -53,28 +54,38 @@ def check(config: Config) -> None:
     """The checks that need torch, before any work."""
     check_names(config.model)
     overlap_metrics(config.bleu, config.data.target_lang)
+    refuse_unusable_gpu(config.trainer.get("accelerator", "auto"))
     build_trainer(config, [], None)
 
 
 class Run:
-    """Making one reads the corpus and any checkpoint, and changes nothing on disk."""
+    """Making one reads the corpus and any checkpoint, and changes nothing on disk.
 
-    def __init__(self, config: Config, folder: RunFolder, resuming: bool) -> None:
+    A `later_stage` starts from an earlier stage of the same job, and so must have that one's splits.
+    """
+
+    def __init__(self, config: Config, folder: RunFolder, resuming: bool, later_stage: bool = False) -> None:
         self.folder = folder
+        earlier = Seen()
         self._last = load_checkpoint(folder.last) if resuming and folder.last.exists() else None
         if self._last:
             if 0 < (config.trainer.get("max_epochs") or 0) < self._last.epoch:
                 raise InputError(f"trainer.max_epochs must be at least {self._last.epoch}, which this run has reached")
             header = self._last.header  # a sweep's job names neither a parent's architecture nor its languages
             config = with_architecture_of(self._last, config).with_languages(*header.tokenizers.directions[0].codes)
-            self.data = sized_to_corpus(TranslationDataModule(config, header.tokenizers, header.split))
+            data = TranslationDataModule(config, header.tokenizers, header.split, inherited=header.inherited)
+            self.data, earlier = sized_to_corpus(data), header.seen
             self.module = TranslationModule(self.data.config, self.data.tokenizers)
         elif resuming and folder.metrics_file.exists():
             raise InputError(f"{folder.last} is gone, so the run cannot resume; init_from= starts from its weights")
         elif config.init_from:
             log.info(f"Starting from {config.init_from}, with its architecture and tokenizers")
             parent = load_checkpoint(config.init_from)
-            self.data = with_languages_of(parent, TranslationDataModule(with_architecture_of(parent, config)))
+            config, header, earlier = with_architecture_of(parent, config), parent.header, parent.header.seen
+            if later_stage:
+                self.data = TranslationDataModule(config, None, header.split, inherited=header.inherited)
+            else:
+                self.data = with_languages_of(parent, TranslationDataModule(config, inherited=header.seen))
             parent = extended(parent, sized_to_corpus(self.data))
             self.data.tokenizers = parent.header.tokenizers
             self.module = TranslationModule.load_from_checkpoint(parent, self.data.config)
@@ -82,7 +93,7 @@ class Run:
             self.data = sized_to_corpus(TranslationDataModule(config))
             self.module = TranslationModule(self.data.config, self.data.tokenizers)
         self.config = self.data.config.with_languages(*self.data.splits.languages)
-        self._figures: dict[str, Any] = describe_data(self.data)
+        self._figures: dict[str, Any] = describe_data(self.data, earlier)
 
     def train(self, swept: dict[str, str]) -> None:
         config, folder = self.config, self.folder
@@ -97,6 +108,9 @@ class Run:
             for one in [] if self._last else trainer.loggers:
                 shown = [{f"val/best_{name}": 0.0 for name in BEST_SO_FAR}] if one is logger else []
                 one.log_hyperparams(_hyperparameters(config, swept), *shown)
+        if config.init_from and not self._last and trainer.limit_val_batches and not config.trainer.get("fast_dev_run"):
+            trainer.validate(self.module, self.data, verbose=False)  # they stay best.ckpt unless training beats them
+            log.info(f"The starting weights have validation {score_text(self.module.scores, config.select_by)}")
         trainer.fit(self.module, self.data, ckpt_path=folder.last if self._last else None)
         history = self.module.progress.history
         unvalidated = trainer.global_step - (history[-1]["step"] if history else 0)
@@ -104,9 +118,10 @@ class Run:
         if unvalidated and validates and self._last and self._last.step == trainer.max_steps:
             # The first release saved last.ckpt before the final validation, and a kill could fall between the two.
             trainer.validate(self.module, self.data, ckpt_path=folder.last, verbose=False)
-        elif unvalidated and history:
+        elif unvalidated and self.module.scores:
             log.warning(f"The last {unvalidated:,} steps were never validated, so best.ckpt is from before them")
         if trainer.is_global_zero:
+            _say_limit(trainer)
             self._finish(trainer)
 
     def _begin(self, trainer: Trainer) -> None:
@@ -187,9 +202,22 @@ class Run:
         log.info(f"The training pairs that the model finds least likely{among} are in {short_path(path)}")
 
 
+def _say_limit(trainer: Trainer) -> None:
+    if 0 < trainer.max_steps <= trainer.global_step:
+        log.info(f"Reached trainer.max_steps={trainer.max_steps}")
+    elif 0 < (trainer.max_epochs or 0) <= trainer.current_epoch:
+        log.info(f"Reached trainer.max_epochs={trainer.max_epochs}, after {trainer.global_step:,} steps")
+
+
 def _say_best(best: Checkpoint, select_by: str) -> None:
     scores = best.header.scores
-    log.info(f"Best: epoch {best.epoch}, validation {score_text(scores, select_by)}")
+    if best.epoch:
+        log.info(f"Best: epoch {best.epoch}, validation {score_text(scores, select_by)}")
+    else:
+        log.warning(
+            f"No epoch beat the starting weights (validation {score_text(scores, select_by)}), so best.ckpt keeps "
+            "those. A lower optimizer.lr may help"
+        )
     if select_by == "val/bleu" and scores["val/bleu"] < 2:
         log.info("A BLEU this low is mostly chance; select_by=val/chrf chooses the checkpoint more reliably")
 

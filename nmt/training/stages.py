@@ -7,6 +7,7 @@ from nmt.config.schema import Config
 from nmt.data.mixture import read_monolingual
 from nmt.data.reversal import looks_like_sources
 from nmt.errors import InputError
+from nmt.inference.checkpoint import load_checkpoint
 from nmt.runs.folder import RunFolder
 from nmt.runs.job_spec import is_first_rank
 from nmt.training.back_translation import (
@@ -16,6 +17,7 @@ from nmt.training.back_translation import (
     monolingual_names,
     wait_for_back_translations,
 )
+from nmt.training.datamodule import TranslationDataModule
 from nmt.training.pipeline import Run
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,10 @@ class Stages:
                     raise InputError(
                         f"data.extra.{name}.monolingual is in the source language, and must be in the target"
                     )
+        elif not folder.last.exists():  # or a changed corpus would be refused only after the back-translation
+            header = load_checkpoint(folder.first_stage.best).header
+            data = TranslationDataModule(first_stage(config), None, header.split, inherited=header.inherited)
+            _ = data.parts
         self.config = self._run.config if self._run else config
 
     def train(self, swept: dict[str, str]) -> Run:
@@ -53,7 +59,7 @@ class Stages:
             back_translate(config, folder)
         wait_for_back_translations(config, folder)
         log.info("Stage 3 of 3: training on with those pairs")
-        run = Run(last_stage(config, folder), folder, self._resuming)
+        run = Run(last_stage(config, folder), folder, self._resuming, later_stage=True)
         if is_first_rank():  # what was chosen is stored, but not the paths inside a folder that may move
             typed = replace(run.config.data, extra=config.data.extra)
             folder.write_config(asdict(replace(run.config, data=typed, init_from=config.init_from)))

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 import sacrebleu
 
-from tests.support import call, lines_of, read_json, train
+from nmt import Translator
+from tests.data.test_reader import DEMO_PAIRS
+from tests.support import call, lines_of, read_json, reversal_pairs, train, write_pairs
 
 
 def evaluate(*overrides):
@@ -40,7 +42,8 @@ def test_validation_scores_come_back_for_a_cased_averaged_model(corpus):
 
 def test_a_moved_corpus_is_followed_and_a_changed_one_refused(trained):
     shutil.copy(trained.parent / "pairs.tsv", "moved.tsv")
-    assert evaluate(f"checkpoint={trained}", "data.path=moved.tsv")["data/test_pairs"] == 60
+    evaluate(f"checkpoint={trained}", "data.path=moved.tsv")
+    assert lines_of("out/sources.txt") == lines_of(trained / "test/sources.txt")
     Path("moved.tsv").write_text(Path("moved.tsv").read_text().replace("ba", "za", 1))
     assert "corpus has changed" in call("evaluate", f"checkpoint={trained}", "data.path=moved.tsv").error
 
@@ -49,7 +52,7 @@ def test_other_data_with_reading_keys_and_several_references(trained):
     Path("other.csv").write_bytes("fo do co bò;ba ca da fa\n".encode("cp1252"))
     evaluate(f"checkpoint={trained}", "data.test=other.csv", "data.columns=[1,0]", "data.encoding=cp1252")
     assert (lines_of("out/sources.txt"), lines_of("out/references.txt")) == (["ba ca da fa"], ["fo do co bò"])
-    Path("wrong").write_text("zo zo zo zo\n" * 60)
+    Path("wrong").write_text("zo zo zo zo\n" * len(lines_of(trained / "test/sources.txt")))
     files = [trained / "test/sources.txt", "wrong", trained / "test/hypotheses.txt"]
     metrics = evaluate(f"checkpoint={trained}", f"data.test=[{','.join(map(str, files))}]")
     assert metrics["test/bleu"] == pytest.approx(100) and "nrefs:2" in metrics["test/bleu_signature"]
@@ -120,3 +123,92 @@ def test_a_corpus_that_has_moved_names_the_key(corpus):
     assert (
         "data.path=" in call("evaluate", "checkpoint=run").error and "data.path=" in call("train", "resume=run").error
     )
+
+
+def write(**files):
+    for name, lines in files.items():
+        Path(name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+SOURCES, REFERENCES = map(list, zip(*DEMO_PAIRS[:120], strict=True))
+OUTPUTS = [line.replace(" the ", " a ") for line in REFERENCES]
+
+
+def test_blanks_in_one_reference_leave_every_sentence_scored_as_sacrebleu_does():
+    first, second = ([line if row % 9 != gap else "" for row, line in enumerate(REFERENCES)] for gap in (0, 2))
+    write(src=SOURCES, first=first, second=second, system=OUTPUTS)
+    metrics = evaluate("hypotheses=system", "data.test=[src,first,second]")
+    expected = sacrebleu.corpus_bleu(OUTPUTS, [first, second], lowercase=True).score
+    assert (metrics["data/test_pairs"], metrics["test/bleu"]) == (120, pytest.approx(expected))
+
+
+@pytest.mark.parametrize("name", ["ref", "system"])
+def test_columns_in_a_file_of_sentences_are_refused(name):
+    write(**{"src": SOURCES, "ref": REFERENCES, "system": OUTPUTS, name: [f"{line}\t{line}" for line in REFERENCES]})
+    assert f"{name} have tabs" in call("evaluate", "hypotheses=system", "data.test=[src,ref]").error
+
+
+@pytest.mark.parametrize(
+    "outputs, warning",
+    [
+        (OUTPUTS, None),
+        (["The cat."] * 120, None),
+        ([line.replace("ing", "@@ ing") for line in OUTPUTS], "subword pieces, marked with @@"),
+        (["▁" + line.replace(" ", " ▁") for line in OUTPUTS], "subword pieces, marked with ▁"),
+        (sorted(OUTPUTS, key=len), "in another order"),
+        ([*OUTPUTS[:40], *OUTPUTS[41:80], "Hello.", *OUTPUTS[80:]], "from about line 41 to line 79"),
+    ],
+)
+def test_output_that_cannot_get_its_true_score_is_pointed_out(outputs, warning):
+    write(src=SOURCES, ref=REFERENCES, system=outputs)
+    out = call("evaluate", "hypotheses=system", "data.test=[src,ref]").out
+    warnings = [line for line in out.splitlines() if "Warning" in line]
+    assert len(warnings) == bool(warning) and all(warning in line for line in warnings), out
+
+
+def test_a_second_evaluation_leaves_nothing_of_the_first_and_never_overwrites_its_input():
+    write(src=SOURCES, ref=["", *REFERENCES[1:]], system=OUTPUTS, whole=REFERENCES)
+    evaluate("hypotheses=system", "data.test=[src,ref,ref]")
+    assert {"hypotheses.aligned.txt", "references2.txt"} < {path.name for path in Path("out").iterdir()}
+    evaluate("hypotheses=system", "data.test=[src,whole]")
+    assert sorted(path.stem for path in Path("out").glob("*.txt")) == ["hypotheses", "references", "sources"]
+    again = "hypotheses=system", "data.test=[src,out/references.txt]", "hydra.run.dir=out"
+    assert "would be overwritten" in call("evaluate", *again).error
+
+
+def test_a_cased_verdict_on_a_system_without_capitals_is_lower_cased():
+    outputs = OUTPUTS[:20] + REFERENCES[20:]
+    write(src=SOURCES, ref=REFERENCES, system=outputs, lower=[line.lower() for line in REFERENCES])
+    settings = "hypotheses=system", "baseline=lower", "data.test=[src,ref]", "bleu.lowercase=false"
+    metrics = evaluate(*settings)
+    expected = sacrebleu.corpus_bleu(outputs, [REFERENCES], lowercase=True).score - 100
+    assert metrics["test/bleu"] > metrics["test/baseline_bleu"] and metrics["test/bleu_gain"] == pytest.approx(expected)
+    assert "worse than the baseline" in (page := Path("out/report.html").read_text("utf-8")) and "lower-cased" in page
+
+
+def test_the_verdict_rests_on_sentences_that_neither_model_has_seen(trained):
+    train("other", trained.parent / "pairs.tsv", "data.seed=1", "trainer.max_steps=1", "data.export=splits")
+    for pair in ((trained, "other"), ("other", trained)):
+        metrics = evaluate(
+            f"checkpoint={pair[0]}", f"baseline={pair[1]}", "data.test=[splits/train.src,splits/train.tgt]"
+        )
+        assert "test/bleu_p_value" not in metrics and "no verdict" in Path("out/report.html").read_text("utf-8")
+
+    unseen = [(" ".join([a] * 3), " ".join([b] * 3)) for a, b in reversal_pairs(20)]
+    trained_on = list(zip(lines_of("splits/train.src"), lines_of("splits/train.tgt"), strict=True))[:50]
+    write_pairs(Path("mixed.tsv"), unseen + trained_on)
+    metrics = evaluate(f"checkpoint={trained}", "baseline=other", "data.test=mixed.tsv")
+    outputs, references = lines_of("out/hypotheses.txt")[:20], lines_of("out/references.txt")[:20]
+    own, other = (
+        sacrebleu.corpus_chrf(lines, [references]).score
+        for lines in (outputs, Translator.load("other").translate([a for a, _ in unseen]))
+    )
+    assert (metrics["test/compared_sentences"], metrics["test/chrf_gain"]) == (20, pytest.approx(own - other))
+    assert "the 20 sentences that neither has seen" in Path("out/report.html").read_text("utf-8")
+
+
+def test_a_sweeps_folders_may_be_listed_with_their_commas(trained):
+    names = [shutil.copytree(trained, f"sweep/model=luong,seed={seed}-0a1b") for seed in (1, 2)]
+    assert call("evaluate", "-m", f"checkpoint={','.join(names)}", "hydra.sweep.dir=each").code == 0
+    assert len(list(Path("each").glob("*/report.html"))) == 2
+    assert evaluate(f"checkpoint=[{','.join(names)}]")["test/bleu"] == read_json(trained / "metrics.json")["test/bleu"]

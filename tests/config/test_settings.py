@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nmt import InputError, Translator, load_config
+from nmt.config.parsing import flatten
 from nmt.model.building import build_model
 from tests.support import ROOT, call
 
@@ -17,8 +18,10 @@ def test_every_config_composes_into_a_model(choice):
     assert build_model(load_config(choice).model, 10, 10).output.out_features == 10
 
 
-def test_the_defaults_are_the_additive_tutorials():
-    config = load_config()
+def test_the_tutorial_recipe_is_the_defaults_with_the_tutorials_split_and_length_limit():
+    config, defaults = load_config("experiment=tutorial"), flatten(asdict(load_config()))
+    changed = {key: value for key, value in flatten(asdict(config)).items() if value != defaults[key]}
+    assert changed == {"data.split_by": "pair", "search.max_length": 40, "search.max_length_ratio": None}
     assert sum(p.numel() for p in build_model(config.model, 9266, 6341).parameters()) == 14_960_837
     assert (config.data.batch_size, config.optimizer.lr, config.teacher_forcing.ratio) == (64, 1e-3, 0.5)
     assert (config.model.embedding_dropout, config.tokenizer.min_freq, config.search.max_length) == (0.2, 2, 40)
@@ -40,6 +43,10 @@ def test_the_defaults_are_the_additive_tutorials():
         ("model=convolution", "bahdanau, luong, transformer"),
         ("model=transformer model.options.heads=3", "multiple of model.options.heads"),
         ("model=transformer model.options.heads=0", "model.options.heads must be"),
+        ("model=transformer model.cell=gru", "model.cell has no effect with the Transformer"),
+        ("-m model=transformer model.encoder_size=8,16", "model.encoder_size has no effect"),
+        ("-m schedule.decay=0.1,0.2", "schedule.decay has no effect"),
+        ("data.batch_size=8 data.batch_tokens=100", "give one of the two"),
         ("model.attention=cosine", "model.attention"),
         ("model.tie_embeddings=all", "tokenizer.joint"),
         ("data.ratios=[0.5,0.1,0.1]", "data.ratios"),
@@ -106,3 +113,20 @@ def test_numpy_scalars_are_settings(trained):
     translator = Translator.load(trained, beam_size=np.int64(2), replace_unknown=np.True_)
     found = translator.translate_n_best(["ba ca"], np.int32(2), length_penalty=np.float32(0.5))
     assert found == Translator.load(trained, beam_size=2).translate_n_best(["ba ca"], 2, length_penalty=0.5)
+
+
+@pytest.mark.parametrize(
+    "overrides, expected",
+    [
+        ("experiment=fast data.batch_size=8", {"data.batch_tokens": None}),
+        ("experiment=auto data.batch_size=8", {"data.batch_tokens": None}),
+        ("trainer.max_steps=100", {"trainer.max_epochs": -1}),
+        ("experiment=fast trainer.max_epochs=99", {"trainer.max_steps": -1}),
+        ("experiment=fast trainer.max_steps=-1", {"trainer.max_epochs": 40}),
+        ("trainer.max_steps=100 trainer.max_epochs=2", {"trainer.max_steps": 100, "trainer.max_epochs": 2}),
+        ("data.source_lang=nan +data.extra.a.path=a +data.extra.a.target_lang=nan", {"data.source_lang": "nan"}),
+    ],
+)
+def test_a_typed_setting_is_not_overruled_by_a_default(overrides, expected):
+    settings = flatten(asdict(load_config(*overrides.split())))
+    assert {key: settings[key] for key in expected} == expected

@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -12,8 +13,10 @@ import pytest
 
 from nmt import InputError
 from nmt.config import limits
+from nmt.data.corpus import Corpus
 from nmt.data.reader import read_corpus
-from tests.data.test_reader import PAIRS, read, zipped
+from nmt.data.splits import load_splits
+from tests.data.test_reader import DEMO_PAIRS, PAIRS, read, written, zipped
 from tests.support import config_of
 
 IT_EN = {"source_lang": "it", "target_lang": "en"}
@@ -159,3 +162,80 @@ def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(InputError, match=r"pip install -e '.\[workbooks\]'.*'nmt\[workbooks\] @ URL'"):
         read(FORMS["book.xlsx"], "book.xlsx")
+
+
+def memory(units):
+    variants = ("".join(f'<tuv xml:lang="{tag}"><seg>{text}</seg></tuv>' for tag, text in one.items()) for one in units)
+    return '<tmx><header srclang="en"/><body>\n' + "".join(f"<tu>{one}</tu>\n" for one in variants) + "</body></tmx>"
+
+
+def own_languages(number, source, target):
+    sides = [("it", source), ("en", target)][:: 1 if number % 3 else -1]
+    return {"src_lang": sides[0][0], "tgt_lang": sides[1][0], "source": sides[0][1], "target": sides[1][1]}
+
+
+SOME = DEMO_PAIRS[:30]
+TURNED = [pair[::-1] for pair in SOME]
+AWKWARD = {
+    "flipped.xlsx": lambda: xlsx(
+        a=[("Italian", "English"), *SOME[:9], ("en", "it"), *TURNED[9:20], ("Italian", "English"), *SOME[20:]]
+    ),
+    "own-languages.jsonl": lambda: json_lines(own_languages(n, *pair) for n, pair in enumerate(SOME)),
+    "map.json": lambda: json.dumps(dict(SOME)),
+    "listed.jsonl": lambda: json_lines(
+        {"translation": {"language": ["it", "en"], "translation": list(pair)}} for pair in SOME
+    ),
+    "bytes.parquet": lambda: parquet([{"it": a.encode(), "en": b.encode(), "audio": b"\xff"} for a, b in SOME]),
+    "times.parquet": lambda: parquet(
+        [
+            {"it": a, "en": b, "when": pyarrow.scalar(1_700_000_000_123_456_789, pyarrow.timestamp("ns"))}
+            for a, b in SOME
+        ]
+    ),
+    "judged.csv": lambda: written([("src", "mt", "ref"), *((a, b[4:], b) for a, b in SOME)]),
+    "notes.csv": lambda: written(
+        [("context", "source", "target"), *((DEMO_PAIRS[99 + n][0], *pair) for n, pair in enumerate(SOME))]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.parametrize("languages", [{}, IT_EN])
+def test_an_awkward_file_gives_the_plain_files_pairs(name, languages):
+    assert read(AWKWARD[name](), name, **languages) == (SOME, [])
+
+
+@pytest.mark.parametrize("header", [[("Italian", "English", "", "Italian", "English")], []])
+def test_two_blocks_side_by_side_are_refused_unless_one_is_chosen(header):
+    sheet = xlsx(a=[*header, *((*SOME[n], "", *SOME[15 + n]) for n in range(15))])
+    with pytest.raises(InputError, match=r"two blocks of pairs .* \[0, 1\] and \[3, 4\]"):
+        read(sheet, "a.xlsx", **IT_EN)
+    assert read(sheet, "a.xlsx", columns=[3, 4])[0] == SOME[15:]
+
+
+def test_a_failed_formula_is_an_empty_cell_but_a_stored_run_keeps_its_pairs():
+    rows = [*SOME, ("Ciao.", "#N/A"), ("#NAME?", "Hello."), ("#DIV/0!", "Err:502"), ("#Roma", "#Rome")]
+    assert read(written(rows), "a.csv") == ([*SOME, rows[-1]], [31, 32, 33])
+    then = Corpus([a for a, _ in rows], [[b for _, b in rows]])
+    config = replace(config_of().data, train="a.csv", val="a.csv")
+    assert load_splits(config, {"train": then.fingerprint()}).train == then
+
+
+def test_a_records_id_does_not_hide_the_indonesian_sentence():
+    pairs = [("Saya suka kopi.", "I like coffee."), ("Dia tidur.", "He is asleep."), ("Hari ini hujan.", "It rains.")]
+    records = ({"translation": {"id": a, "en": b}, "id": n} for n, (a, b) in enumerate(pairs))
+    assert read(json_lines(records), "a.jsonl", source_lang="id", target_lang="en")[0] == pairs
+
+
+@pytest.mark.parametrize("tags", [("zh-CN", "zh-TW"), ("sr-Latn", "sr-Cyrl"), ("pt-BR", "pt-PT")])
+def test_a_memory_gives_the_variant_that_was_asked_for(tags):
+    units = [{"en": b, tags[n % 2]: a} for n, (a, b) in enumerate(SOME)]
+    for first, tag in enumerate(tags):
+        assert read(memory(units), "a.tmx", source_lang="en", target_lang=tag)[0] == TURNED[first::2]
+
+
+def test_a_memorys_line_break_is_a_space_and_its_fault_has_a_line():
+    unit = {"en": 'Good<ph type="lb"/>day, <bpt>&lt;b></bpt>T<ept>&lt;/b></ept>om.', "it": "Buon<ph>&lt;br/></ph>dì."}
+    assert read(memory([unit]), "a.tmx")[0] == [("Good day, Tom.", "Buon dì.")]
+    with pytest.raises(InputError, match="line 3: Entity 'nbsp'"):
+        read(memory([unit, {"en": "&nbsp;Hi.", "it": "Ciao."}]), "a.tmx")

@@ -8,6 +8,7 @@ from nmt.data.corpus import Corpus
 from nmt.data.odd_pairs import find_odd_pairs
 from nmt.data.spelling import spelling_differences
 from nmt.data.splits import load_splits
+from nmt.text.languages import same_language
 from tests.data.test_reader import DEMO_PAIRS, PAIRS, plain, read
 from tests.support import config_of, write_pairs
 
@@ -46,7 +47,7 @@ def test_any_code_is_a_language(code):
 def test_a_header_names_the_languages_and_finds_their_columns(header, named, given):
     write_pairs(Path("a.tsv"), [header, *DEMO_PAIRS])
     found = splits(path="a.tsv")
-    assert found.languages == named and len(found.train) == 240
+    assert found.languages == named and sum(map(len, found.by_name().values())) == 300
     assert splits(path="a.tsv", source_lang=given[0], target_lang=given[1]).train.sources == found.train.targets
     assert splits(found.fingerprint(), path="a.tsv", source_lang=named[0], target_lang=named[1]) == found
 
@@ -116,7 +117,7 @@ def test_odd_pairs_are_found_and_dropped_only_on_request():
     odd = [DEMO_PAIRS[0], ("Ciao.", "Ciao."), ("Sì.", "Yes, " * 30), UNKNOWN[0]]
     path = str(write_pairs(Path("a.tsv"), DEMO_PAIRS + odd))
     found = find_odd_pairs(splits(train=path, val=path).train)
-    assert [rows.tolist() for rows in found.values()] == [[300], [301], [302], [303]]
+    assert [rows.tolist() for rows in found.values()] == [[300], [301], [302], [303], [], [], [], []]
     dropped = splits(train=path, val=path, drop=["copies", "script"])
     assert dropped.train.lines[299:].tolist() == [300, 301, 303] and len(dropped.val) == 304
 
@@ -127,3 +128,14 @@ def test_other_spelling_and_tokenisation_are_noticed_and_a_like_text_is_not():
     for change, sign in ((("'", "’"), "U+2019"), ((".", " ."), "a space stands before ."), (("e", "ë"), "U+00EB")):
         assert any(sign in line for line in spelling_differences([one.replace(*change) for one in train], val))
     assert "capitals" in next(spelling_differences([one.lower() for one in train], val))
+
+
+def test_text_that_runs_against_its_files_names_is_refused():
+    files = aligned("a.it", "a.en", pairs=[pair[::-1] for pair in DEMO_PAIRS])
+    with pytest.raises(InputError, match="a.it and a.en should be it -> en, but their text runs the other way"):
+        splits(train=files, val=files)
+
+
+def test_languages_of_one_group_are_different_and_the_group_names_each():
+    assert not any(same_language(*pair.split()) for pair in ("kmr ckb", "id ms", "yue zh", "quz quy", "arz ar"))
+    assert all(same_language(*pair.split()) for pair in ("ku ckb", "zsm ms", "cmn_Hans zh", "que quy", "nb no"))

@@ -7,6 +7,7 @@ import pytest
 
 from nmt import InputError, load_config
 from nmt.data.batching import TrainingBatches
+from nmt.data.corpus import Corpus
 from nmt.text.symbols import EOS
 from nmt.training import TranslationDataModule
 from tests.support import reversal_pairs, write_pairs
@@ -61,9 +62,10 @@ def test_epochs_draw_other_pairs_into_the_same_batches_and_ranks_share_them():
 
 def test_extra_pairs_that_stand_in_validation_are_left_out_and_the_splits_stay():
     leaks = [PAIRS[100], (PAIRS[101][0].upper(), "zo"), ("za", PAIRS[102][1]), PAIRS[103][::-1]]
+    leaks += [(f"“{PAIRS[104][0]}”", "zo"), (f"\u200e{PAIRS[105][0]}.", "zo"), ("za", "\xad".join(PAIRS[106][1]))]
     write_pairs(Path("more.tsv"), [*leaks, *PAIRS[120:]])
     data = data_of("+data.extra.more.path=more.tsv", "+data.extra.more.columns=[0,1]")
-    assert data.parts[1].left_out == 4 and data.parts[1].corpus.sources == [source for source, _ in PAIRS[120:]]
+    assert data.parts[1].left_out == 7 and data.parts[1].corpus.sources == [source for source, _ in PAIRS[120:]]
     assert data.splits == data_of().splits
 
 
@@ -120,3 +122,12 @@ def test_pairs_from_memory_split_as_their_file_does():
     assert TranslationDataModule(load_config(), pairs=iter(spaced)).splits == TranslationDataModule(config).splits
     with pytest.raises(InputError, match="pair at index 1 is"):
         TranslationDataModule(config, pairs=[("a", "b"), ("a", float("nan"))])
+
+
+def test_a_stored_run_keeps_the_extra_pairs_that_its_release_let_through():
+    more = [(f"{PAIRS[100][0]}.", "zo"), *PAIRS[120:]]
+    write_pairs(Path("more.tsv"), more)
+    data = data_of("+data.extra.more.path=more.tsv", "+data.extra.more.columns=[0,1]")
+    then = Corpus([source for source, _ in more], [[target for _, target in more]])
+    stored = TranslationDataModule(data.config, None, data.fingerprint | {"extra.more": then.fingerprint()})
+    assert stored.parts[1].corpus == then != data.parts[1].corpus

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -42,6 +43,7 @@ def test_the_graphs_search_and_score_as_the_model_does_and_in_int8_nearly(name, 
         for file, graph in zip((ENCODER, STEP), graphs, strict=True):
             if precision == "int8":
                 quantize(graph, products=file == STEP)
+            onnx.checker.check_model(graph, full_check=True)
             sizes.append((tmp_path / file).write_bytes(graph.SerializeToString()))
         backend = OnnxBackend(tmp_path)
         with backend.reading(source.numpy()) as decoding, backend.reading(source.numpy()[2:3, :5]) as alone:
@@ -73,7 +75,8 @@ def test_an_export_translates_and_evaluates_as_its_run_without_torch(both_ways, 
 
 def test_the_card_has_the_facts_and_no_file_has_a_path_or_a_sentence(both_ways, exported):
     card, metrics = (exported / "README.md").read_text(), read_json(both_ways / "metrics.json")
-    assert "from Huichol to" in card and "| Training | 480 |" in card and f"{metrics['test/tar-hch/bleu']:.2f}" in card
+    assert "from Huichol to" in card and f"| Training | {metrics['data/train_pairs']} |" in card
+    assert f"{metrics['test/tar-hch/bleu']:.2f}" in card
     assert metrics["test/chrf_signature"].replace("|", r"\|") in card
     private = [both_ways.parent.name.encode() + b"/", sys.prefix.encode(), b"nmt/model"]
     private += [line.split("\t")[0].encode() for line in lines_of(both_ways.parent / "pairs.tsv")[:50]]
@@ -103,7 +106,7 @@ def test_a_model_that_traces_wrongly_is_refused_and_leaves_the_old_export(corpus
     monkeypatch.setattr(Transformer, "step", counting)
     shutil.copytree(exported, "out")
     assert "Cannot export model.architecture=transformer" in call("export", "run", "out", "--precision", "fp32").error
-    assert Path("out", STEP).read_bytes() == (exported / STEP).read_bytes() and not list(Path().glob(".out*"))
+    assert Path("out", STEP).read_bytes() == (exported / STEP).read_bytes() and not list(Path().rglob(".nmt-*"))
 
 
 def test_a_damaged_or_newer_export_says_so(exported):
@@ -114,3 +117,35 @@ def test_a_damaged_or_newer_export_says_so(exported):
     Path("out/model.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="upgrade nmt"):
         Translator.load("out")
+
+
+def test_wrong_weights_and_a_kill_while_swapping_show_and_exporting_again_mends_both(trained, exported, monkeypatch):
+    shutil.copytree(exported, "out")
+    with open(f"out/{STEP}", "r+b") as file:
+        file.seek(os.path.getsize(file.name) // 2)
+        file.write(bytes(256))
+    with pytest.raises(InputError, match="damaged"):
+        Translator.load("out")
+
+    shutil.copytree(Path(__file__).parents[1] / "inference/format-2/export", "old")  # which has no checksums
+    replace = os.replace
+
+    def killed_at_the_graphs(source, target):
+        if Path(target) == Path("old", STEP).absolute():
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", killed_at_the_graphs)
+        assert call("export", trained, "old", "--no-page").code == 130
+    with pytest.raises(InputError, match="damaged"):
+        Translator.load("old")
+
+    def within_the_mount_point(source, target):
+        assert Path(source).is_relative_to(Path("old").absolute()), "Invalid cross-device link"
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", within_the_mount_point)
+    Path("old/.DS_Store").touch()
+    assert call("export", trained, "old", "--no-page").code == 0
+    assert Translator.load("old").translate(["ba ca da"]) == Translator.load(trained).translate(["ba ca da"])

@@ -41,7 +41,12 @@ def _runtime(monkeypatch):
     ids=["words", "subwords"],
 )
 def test_the_page_gives_the_python_exports_translations(page, settings):
-    train("run", DEMO, "data.max_examples=300", "trainer.max_steps=45", "test=false", *settings.split())
+    # With spelling and spacing that a word model has to learn.
+    Path("pairs.tsv").write_text("\n".join(lines_of(DEMO)[2:]).replace("'", "’").replace(".", " ."), encoding="utf-8")
+    languages = "data.source_lang=it", "data.target_lang=en"
+    train(
+        "run", "pairs.tsv", *languages, "data.max_examples=300", "trainer.max_steps=45", "test=false", *settings.split()
+    )
     assert call("export", "run", "out", "--precision", "fp32").code == 0
     translator, text = Translator.load("out"), "\n".join([*lines_of("run/validation/sources.txt"), "", *AWKWARD])
     page.goto(Path("out/translate.html").absolute().as_uri())

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from nmt.config.schema import LossConfig
+from nmt.config.upgrade import upgrade
 from nmt.text.symbols import BOS, EOS, PAD
 from nmt.training.objective import Objective
 from tests.support import batch_of, gradients, padded, random_sentences, tiny_model
@@ -36,8 +37,8 @@ def attend(p, kind, h, memory):
     W, U, v = (p.get(f"decoder.attention.{name}.weight") for name in "WUv")
     score = {
         "additive": lambda m: v[0] @ torch.tanh(W @ m + U @ h),
-        "general": lambda m: h @ W @ m,
-        "dot": lambda m: h @ m,
+        "general": lambda m: h @ W @ m / len(h) ** 0.5,
+        "dot": lambda m: h @ m / len(h) ** 0.5,
     }[kind]
     weights = torch.stack([score(m) for m in memory]).exp()
     return sum(weight * m for weight, m in zip(weights / weights.sum(), memory, strict=True))
@@ -139,3 +140,12 @@ def test_each_dropout_acts_in_training_only(architecture, key):
     inputs = batch.source, batch.source_lengths, batch.target
     assert not torch.equal(model(*inputs), model(*inputs))
     assert torch.equal(model.eval()(*inputs), tiny_model(architecture)(*inputs))
+
+
+@pytest.mark.parametrize("attention", ["general", "dot"])
+def test_stored_models_keep_their_unscaled_scores(attention):
+    stored = upgrade({"model": {"attention": attention}})["model"]["scale_scores"]
+    model = tiny_model("luong", attention=attention, scale_scores=stored).decoder.attention
+    h, memory = torch.randn(1, 8, dtype=torch.float64), torch.randn(1, 3, 8, dtype=torch.float64)
+    W = model.W.weight if attention == "general" else torch.eye(8, dtype=torch.float64)
+    torch.testing.assert_close(model.score(h, model.keys(memory)), h @ W @ memory[0].T)

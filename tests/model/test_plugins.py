@@ -13,6 +13,8 @@ from nmt.config.schema import LossConfig
 from nmt.model.attention import ATTENTIONS, Additive
 from nmt.model.registry import ARCHITECTURES
 from nmt.plugins import register_architecture
+from nmt.runs.folder import RunFolder
+from nmt.runs.inputs import changed_input
 from nmt.search.forced import force
 from nmt.search.torch_decoding import TorchDecoding
 from nmt.training.objective import Objective
@@ -145,3 +147,13 @@ def test_a_plug_in_that_cannot_be_imported_is_named(monkeypatch, trained, code, 
 def test_nmts_own_names_cannot_be_taken():
     with pytest.raises(InputError, match="luong"):
         register_architecture("luong")(Capped)
+
+
+def test_a_changed_plug_in_is_pointed_out_on_loading_and_outdates_a_sweeps_job(corpus, monkeypatch, caplog):
+    plug_in(monkeypatch, ATTENTION)
+    train("run", corpus, "model.attention=cosine", "trainer.max_steps=1", "test=false")
+    Translator.load("run")
+    assert "has changed" not in caplog.text and not changed_input(RunFolder(Path("run")))
+    plug_in(monkeypatch, ATTENTION.replace("return self.temperature", "return -self.temperature"))
+    Translator.load("run")
+    assert "my_models.py has changed" in caplog.text and changed_input(RunFolder(Path("run"))).endswith("my_models.py")

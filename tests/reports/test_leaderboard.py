@@ -4,8 +4,11 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+from sacrebleu import corpus_bleu
+
 from nmt.runs.folder import RunFolder
-from tests.support import assert_same_weights, call
+from tests.support import assert_same_weights, call, lines_of, read_json
 
 
 def copy_run(source, name, seed=42, metrics=None, **status):
@@ -25,7 +28,15 @@ def leaderboard():
 
 def test_runs_rank_by_validation_with_seed_means_and_ties(trained, barely_trained):
     copy_run(barely_trained, "worse", metrics={"val/bleu": 10.0, "test/bleu": 100.0})
-    copy_run(trained, "second", seed=1, metrics={"val/bleu": 50.0})
+    second = copy_run(trained, "second", seed=1, metrics={"val/bleu": 50.0})
+    outputs, references = (lines_of(second.validation / f"{name}.txt") for name in ("hypotheses", "references"))
+    # Worse on three sentences and better on two, so that only the bootstrap can call it a tie.
+    right = [row for row, output in enumerate(outputs) if output == references[row]]
+    wrong = [row for row in range(len(outputs)) if row not in right]
+    for row in right[:3] + wrong[:2]:
+        outputs[row] = references[row] if row in wrong else outputs[row].replace("o ", "u ", 1)
+    assert corpus_bleu(outputs, [references]).score != pytest.approx(read_json(trained / "metrics.json")["val/bleu"])
+    (second.validation / "hypotheses.txt").write_text("\n".join(outputs) + "\n")
     copy_run(trained, "first", seed=2, metrics={"val/bleu": 54.0})
     out, rows = leaderboard()
     assert [(Path(row["folder"]).name, row["tied_with_best"]) for row in rows] == [
@@ -53,3 +64,14 @@ def test_the_printed_command_reproduces_the_run(barely_trained):
     (line,) = (line for line in leaderboard()[0].splitlines() if line.startswith("Reproduce it:"))
     assert call("train", *shlex.split(line)[3:], "hydra.run.dir=again").code == 0
     assert_same_weights("again/checkpoints/best.ckpt", barely_trained / "checkpoints/best.ckpt")
+
+
+def test_losses_do_not_rank_runs_with_different_vocabularies(trained):
+    for name, min_freq, loss, bleu in (("few-words", 50, 1.0, 1.0), ("many-words", 2, 2.0, 9.0)):
+        folder = copy_run(trained, name, metrics={"val/loss": loss, "val/bleu": bleu})
+        config = folder.config()
+        folder.write_config(
+            config | {"select_by": "val/loss", "tokenizer": config["tokenizer"] | {"min_freq": min_freq}}
+        )
+    out, rows = leaderboard()
+    assert Path(rows[0]["folder"]).name == "many-words" and "losses do not compare" in out

@@ -3,8 +3,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import sacrebleu
 import torch
-from sacrebleu.metrics.helpers import extract_all_char_ngrams
 
 from nmt import load_config
 from nmt.search.beam import beam_search
@@ -15,7 +15,7 @@ from nmt.search.rules import Rules
 from nmt.search.sampling import FLOOR, sample
 from nmt.search.torch_decoding import TorchDecoding
 from nmt.text.symbols import BOS, EOS, PAD
-from tests.support import padded, random_sentences, tiny_model
+from tests.support import config_of, padded, random_sentences, tiny_model
 
 SOURCES = random_sentences([1, 7, 3, 5, 2], vocabulary=6)
 LIMITS = np.array([5, 9, 2, 7, 8])
@@ -172,18 +172,18 @@ def test_a_sentences_samples_depend_on_its_seed_and_not_on_its_neighbours(models
 
 
 @pytest.mark.parametrize("beta", [0.5, 1, 2])
-def test_mbr_ranks_by_chrf_against_the_mean_ngram_counts(beta):
+def test_mbr_ranks_by_the_mean_of_sacrebleus_chrf_against_each_sample(beta):
     texts = ["the cat sat down", "a dog barked", "the cat sat", "the cat sat on the mat today", "the cat sat down"]
-    orders = [extract_all_char_ngrams(text, 6) for text in texts]
-
-    def utility(own):
-        means = [
-            {gram: n / len(texts) for gram, n in sum(side, Counter()).items()} for side in zip(*orders, strict=True)
-        ]
-        shared = [sum(min(n, mean[gram]) for gram, n in grams.items()) for grams, mean in zip(own, means, strict=True)]
-        precision = np.mean([x / grams.total() for x, grams in zip(shared, own, strict=True)])
-        recall = np.mean([x / sum(mean.values()) for x, mean in zip(shared, means, strict=True)])
-        return 100 * (1 + beta**2) * precision * recall / (beta**2 * precision + recall)
-
-    expected = sorted(enumerate(map(utility, orders[:4])), key=lambda one: -one[1])
+    chrf = sacrebleu.CHRF(beta=beta)
+    utilities = [np.mean([chrf.sentence_score(text, [other]).score for other in texts]) for text in texts[:4]]
+    expected = sorted(enumerate(utilities), key=lambda one: -one[1])
     assert most_typical(texts, beta) == [(place, pytest.approx(value, abs=1e-3)) for place, value in expected]
+
+
+def test_mbr_takes_a_short_majority_over_a_long_outlier():
+    samples = ["Yes, of course I do.", "Yes, I know.", "Yes, indeed.", "Yes, of course."] * 2 + ["Yes."] * 24
+    assert samples[most_typical(samples, 1.0)[0][0]] == "Yes."
+
+
+def test_the_default_limit_follows_the_source():
+    assert Rules.of([[4] * 2, [4] * 60, [4] * 512], config_of().search, ()).limits.tolist() == [16, 190, 1024]

@@ -24,6 +24,7 @@ from nmt.search.rules import Rules
 from nmt.search.sampling import sample
 from nmt.speed.devices import note_on_unused_gpu
 from nmt.speed.unpacked import run_unpacked
+from nmt.text.symbols import EOS
 from nmt.training.callbacks.averaging import MovingAverage
 from nmt.training.objective import Objective
 from nmt.training.optimizers import build_optimizer
@@ -53,8 +54,15 @@ def model(request, monkeypatch):
     enabled = torch.is_autocast_enabled
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda device="cpu": device != "meta" and enabled(device))
     random = np.random.default_rng(0)
+
+    def made_up(tensor):
+        if tensor.is_floating_point():
+            return -random.random(tensor.shape, np.float32)
+        ids = random.integers(4, 13, tensor.shape)
+        ids[..., 0] = EOS  # the first of a row's candidates
+        return ids
+
     for module in (torch_decoding, graph_greedy):
-        made_up = lambda x: -random.random(x.shape, np.float32) if x.is_floating_point() else np.full(x.shape, 2)  # noqa: E731
         monkeypatch.setattr(module, "on_host", made_up)
     return tiny_model(**request.param).float().to(META)
 
@@ -76,9 +84,12 @@ def test_every_search_stays_on_its_device(model, monkeypatch):
     if hasattr(model.encoder, "run_rnn"):
         model.encoder.run_rnn = run_unpacked  # packing needs the values of the lengths
     batch, rules = batch_of(), Rules(np.array([3, 2, 4]))
+    selections, select = [], model.select
+    monkeypatch.setattr(model, "select", lambda state, rows: selections.append(len(rows)) or select(state, rows))
     with OneDevice():
         decoding = torch_decoding.TorchDecoding.start([model.eval()] * 2, batch.source.to(META), (0, 1))
         found = [beam_search(decoding, rules, size, 1.0) for size in (1, 3)]
+        assert max(selections) > 3  # the beam has grown, and so has copied and reordered its rows on the device
         found += [sample(decoding, rules, 4, [[0]] * 3), graph_greedy.CapturedGreedy(1)(decoding, rules)]
         found.append(force(decoding, batch.target.numpy(), batch.source.size(1))[0])
     assert [len(one) for one in found] == [3] * 5
@@ -153,5 +164,5 @@ def test_a_single_run_needs_nothing_that_windows_lacks(corpus, monkeypatch):
         monkeypatch.delattr(module, name)
     train("run", corpus, "trainer.max_steps=1")
     assert call("evaluate", "checkpoint=run").code == call("translate", "run", "ba").code == 0
-    monkeypatch.setattr(sys.modules["nmt.sweep.plan"], "os", SimpleNamespace(name="nt", environ={}))
+    monkeypatch.setattr(sys.modules["nmt.sweep.supervisor"], "os", SimpleNamespace(name="nt", environ={}))
     assert "run it in WSL" in call("train", "-m", "seed=1,2").error

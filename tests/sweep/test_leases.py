@@ -10,27 +10,22 @@ from nmt.sweep import gpus
 from nmt.sweep.leases import Pool, available_cores
 
 
-def give_up():
-    raise TimeoutError
-
-
 def test_every_gpu_gets_one_job_before_any_gets_two(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
     pool = Pool.for_job("auto", 1, per_gpu=2, cores_per_job=1)
     with ExitStack() as stack:
-        leases = [stack.enter_context(pool.lease(give_up)) for _ in range(4)]
+        leases = [stack.enter_context(pool.lease()) for _ in range(4)]
         assert [lease.environment["CUDA_VISIBLE_DEVICES"] for lease in leases] == ["5", "3", "5", "3"]
-        with pytest.raises(TimeoutError):
-            stack.enter_context(pool.lease(give_up))
+        assert stack.enter_context(pool.lease()) is None
 
 
 def test_a_job_takes_all_its_gpus_or_none(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2")
     double, single = (Pool.for_job("auto", devices, 1, 1) for devices in (2, 1))
-    with double.lease(give_up) as first:
-        with pytest.raises(TimeoutError), double.lease(give_up):
-            pass
-        with single.lease(give_up) as second:
+    with double.lease() as first:
+        with double.lease() as refused:
+            assert refused is None
+        with single.lease() as second:
             assert (first.label, second.label) == ("gpu 0,1", "gpu 2")
     with pytest.raises(InputError, match="only 3 GPUs"):
         Pool.for_job("auto", 4, 1, 1)
@@ -39,14 +34,14 @@ def test_a_job_takes_all_its_gpus_or_none(monkeypatch):
 def test_cores_are_not_oversubscribed_and_a_lease_lasts_as_long_as_its_job(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     pool = Pool.for_job("auto", 1, 1, cores_per_job=os.cpu_count() + 1)
-    with pool.lease(give_up) as lease:
+    with pool.lease() as lease:
         job = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE, pass_fds=lease.descriptors)
     with job:
         assert lease.environment["OMP_NUM_THREADS"] == str(len(available_cores()))
-        with pytest.raises(TimeoutError), Pool.for_job("auto", 1, 1, 1).lease(give_up):
-            pass
+        with Pool.for_job("auto", 1, 1, 1).lease() as refused:
+            assert refused is None
         job.kill()
-    with pool.lease(give_up) as again:
+    with pool.lease() as again:
         assert again.label == lease.label
 
 
@@ -65,5 +60,5 @@ def test_mig_instances_and_amd_gpus_are_leased_too(monkeypatch, tmp_path):
     monkeypatch.setattr(gpus, "version", lambda _: "2.13.0+rocm7.1")
     assert gpus.visible_gpus() == (["0", "1"], "HIP_VISIBLE_DEVICES")
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "4,6")
-    with Pool.for_job("auto", 1, 1, 1).lease(give_up) as lease:
+    with Pool.for_job("auto", 1, 1, 1).lease() as lease:
         assert lease.environment["ROCR_VISIBLE_DEVICES"] == "4" and "CUDA_VISIBLE_DEVICES" not in lease.environment

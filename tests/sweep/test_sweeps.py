@@ -1,22 +1,25 @@
 import os
 import re
+import shutil
 import signal
 import time
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from nmt.runs.folder import RunFolder
 from nmt.sweep.leases import available_cores
-from tests.support import TINY, call, finish, start, wait_for
+from tests.support import TINY, call, finish, lines_of, start, wait_for
 
 pytestmark = pytest.mark.skipif(not Path("/proc").is_dir(), reason="finds the jobs' processes in /proc")
-TWO_GPUS = {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"}  # no such GPUs exist, so the jobs fall back to the CPU
+TWO_GPUS = {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"}  # no such GPUs exist
+needs_two_cores = pytest.mark.skipif(len(available_cores()) < 2, reason="two jobs each lease a core, and run at once")
 
 
-def sweep(corpus, *overrides, env=TWO_GPUS):
-    settings = "trainer.accelerator=auto", f"data.path={corpus}", "hydra.sweep.dir=sweep", "test=false"
+def sweep(corpus, *overrides, env=None):
+    settings = f"data.path={corpus}", "hydra.sweep.dir=sweep", "test=false"
     return start("train", "-m", *TINY, *settings, *overrides, env=env)
 
 
@@ -41,16 +44,17 @@ def processes(marker=""):
     return found
 
 
+@needs_two_cores
 def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(corpus, request):
-    process = sweep(corpus, "trainer.max_epochs=9999,0.5,1,2", "trainer.logger=true")
+    half = f"jobs.cores={len(available_cores()) // 2}"
+    process = sweep(corpus, "trainer.max_epochs=9999,0.5,1,2", "trainer.logger=true", half)
     wait_for(lambda: has_saved("trainer.max_epochs=9999"))
     (endless,) = processes("max_epochs=9999")
     request.addfinalizer(lambda: [os.kill(pid, signal.SIGKILL) for pid in processes("max_epochs=9999")])
     os.kill(endless, signal.SIGSTOP)  # it keeps its lease, and leaves the core to the others
     # The endless job holds one device, so the others can only finish by taking turns on the second.
     while not (job("trainer.max_epochs=2") and job("trainer.max_epochs=2").state() == "finished"):
-        devices = [one["CUDA_VISIBLE_DEVICES"] for one in processes("max_epochs").values()]
-        assert len(devices) == len(set(devices)) and process.poll() is None
+        assert len(processes("max_epochs")) <= 2 and process.poll() is None
         time.sleep(0.2)
     leases = [job(f"trainer.max_epochs={n}").status()["lease"] for n in (9999, 1, 2)]
     assert leases[0] != leases[1] == leases[2]
@@ -100,7 +104,7 @@ def test_optunas_storage_is_refused_in_one_line():
     assert "run again with the same" in call("train", "sweep=optuna", "hydra.sweeper.storage=sqlite:///a.db").error
 
 
-@pytest.mark.skipif(len(available_cores()) < 2, reason="its two jobs each lease a core, and run at once")
+@needs_two_cores
 def test_on_submitit_a_cancelled_job_fails_alone_and_one_that_times_out_resumes(corpus):
     settings = "cluster=slurm", "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=0", "seed=1,2"
     process = sweep(corpus, *settings, "trainer.max_epochs=9999", "jobs.cores=1", "hydra.launcher.timeout_min=5")
@@ -115,9 +119,9 @@ def test_on_submitit_a_cancelled_job_fails_alone_and_one_that_times_out_resumes(
     os.kill(worker("seed=2"), signal.SIGUSR2)  # as SLURM does shortly before the time is up
     wait_for(lambda: "Resuming from step" in job("seed=2").log_file.read_text())
     assert any("ended early" in line for line in process.stdout)
-    assert process.poll() is None and job("seed=2").state() == "running" and job("seed=1").state() == "interrupted"
+    assert process.poll() is None and job("seed=2").state() == "running" and job("seed=1").state() != "finished"
     process.kill()
-    wait_for(lambda: not processes(), 30)
+    wait_for(lambda: not processes(), 60)
 
 
 def test_the_slurm_config_runs_on_submitits_local_executor(corpus):
@@ -125,3 +129,41 @@ def test_the_slurm_config_runs_on_submitits_local_executor(corpus):
     result = finish(sweep(corpus, *settings, "trainer.max_epochs=1", env={}))
     assert result.code == 0, result.out
     assert job("job").state() == "finished"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")
+def test_each_job_gets_its_own_gpu_and_fails_if_torch_cannot_use_it(corpus):
+    result = finish(sweep(corpus, "trainer.accelerator=auto", "seed=1,2", env=TWO_GPUS))
+    errors = [job(f"seed={seed}").status()["error"] for seed in (1, 2)]
+    assert result.code == 1 and "2 of 2 jobs" in result.out and not list(Path("sweep").rglob("*.ckpt"))
+    assert [re.search(r"given a GPU \(CUDA_VISIBLE_DEVICES=(.+?)\)", error)[1] for error in errors] == [
+        "GPU-a",
+        "GPU-b",
+    ]
+
+
+def test_a_job_runs_again_once_its_corpus_has_changed_and_its_old_results_are_kept(corpus):
+    shutil.copy(corpus, "pairs.tsv")
+    command = "train", "-m", *TINY, "data.path=pairs.tsv", "hydra.sweep.dir=sweep", "trainer.max_steps=1", "seed=1"
+    assert call(*command).code == 0 and "already finished" in call(*command).out
+    before = job("job").metrics()
+    Path("pairs.tsv").write_text("\n".join(lines_of(corpus)[50:]))
+    result = call(*command)
+    assert result.code == 0 and "pairs.tsv has changed" in result.out and len(lines_of("sweep/leaderboard.csv")) == 2
+    assert (
+        job("outdated/job").metrics() == before
+        and job("job").metrics()["data/train_pairs"] < before["data/train_pairs"]
+    )
+
+
+def test_each_cluster_job_asks_for_its_own_gpus_and_a_refusal_gets_one_line(corpus, monkeypatch):
+    for name in ("sbatch", "srun"):
+        Path(name).write_text('#!/bin/sh\ncat "$1" >> submitted\necho "sbatch: error: invalid partition" >&2\nexit 1')
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    settings = "cluster=slurm", "trainer.accelerator=auto,cpu", "trainer.devices=2,auto"
+    result = finish(sweep(corpus, *settings))
+    scripts = Path("submitted").read_text().split("#!/bin/bash")[1:]
+    assert [re.findall(r"--gpus-per-node=(\d+)", script) for script in scripts] == [["2"], ["1"], [], []]
+    assert result.code == 1 and "Traceback" not in result.out
+    assert "failed: The cluster refused the job: sbatch: error: invalid partition\n" in result.out

@@ -102,3 +102,20 @@ def test_more_characters_than_the_vocabulary_has_room_for():
         texts, texts, config_of("tokenizer=subword", "tokenizer.vocab_size=500").tokenizer
     ).target
     assert len(subwords.vocabulary) <= 500 and all(subwords.join(subwords.split(text)) == text for text in texts)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["i don’t know tom’s room.", "it’s “fine”, isn’t it?"],
+        ["ᎣᏏᏲ, ᏙᎯᏧ?", "ᎣᏍᏓ ᏑᎾᎴᎢ."],
+        ["où es-tu ?", "« viens ici ! » dit-il : c’est l’heure."],
+        ["ne+ki 10² p+ta.", "m+k+ 'aku ne+ki."],
+        ["i don &apos;t know .", "it is a well @-@ known fact , isn &apos;t it ?"],
+    ],
+)
+def test_words_are_written_with_the_corpuss_own_spelling_and_spacing(texts):
+    learnt = Tokenizers.train(["a"], texts * 3, config_of().tokenizer)
+    words = Tokenizers.from_state(learnt.state()).target
+    assert [words.join([words.vocabulary[index] for index in words.encode(text)]) for text in texts] == texts
+    assert words.encode(texts[0].lower().replace("’", "'")) == words.encode(texts[0])

@@ -23,7 +23,8 @@ from tests.support import (
 )
 def test_autos_length_follows_what_is_typed(override, steps):
     data = TranslationDataModule(
-        load_config("experiment=auto", override), pairs=[("ba ca", "abcdefghi " * 3 + "abcdef")] * 125
+        load_config("experiment=auto", "data.split_by=pair", override),
+        pairs=[("ba ca", "abcdefghi " * 3 + "abcdef")] * 125,
     )
     assert sized_to_corpus(data).config.trainer["max_steps"] == pytest.approx(steps, rel=0.01)
 

@@ -1,11 +1,12 @@
 """Runs with monolingual text."""
 
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from nmt import load_config
+from nmt import Translator, load_config
 from nmt.errors import Stopped
 from nmt.runs.folder import RunFolder
 from nmt.training import back_translation, pipeline
@@ -40,9 +41,14 @@ def test_back_translation_resumes_from_every_stage(corpus, monkeypatch):
         patch.setattr(pipeline.EpochReport, "on_validation_end", copying(pipeline.EpochReport.on_validation_end))
         result = train("run", corpus, *BACK)
     assert "tagged back-translated" in result.out and lines_of("run/back-translation/news.target") == news
-    assert all(word.endswith("a") for line in lines_of("run/back-translation/news.source") for word in line.split()[:1])
-    assert len(killed := sorted(Path().glob("killed-*"))) == 8
-    for folder in killed[1:3] + killed[4::3]:
+    written = lines_of("run/back-translation/news.source")
+    sampler = Translator.load("run/back-translation/model", sample=True, seed=42)
+    assert written == sampler.translate(news, to="source") and len(set(written)) > 10
+    assert all(re.match("[bcdfghlm]a", line) for line in written)
+    assert len(killed := sorted(Path().glob("killed-*"))) == 9
+    Path("edited.tsv").write_text("\n".join(lines_of(corpus)[1:]))
+    assert "corpus has changed" in call("train", f"resume={killed[3]}", "data.path=edited.tsv").error
+    for folder in killed[1:3] + killed[4::4]:
         Path("news.txt").write_text("\n".join(news[:: -1 if folder in killed[3:] else 1]))  # too late to matter
         assert call("train", f"resume={folder}").code == 0, folder
         assert_same_weights(folder / "checkpoints/last.ckpt", "run/checkpoints/last.ckpt")
@@ -52,6 +58,11 @@ def test_back_translation_resumes_from_every_stage(corpus, monkeypatch):
 def test_monolingual_text_in_the_source_language_is_refused(corpus):
     Path("news.txt").write_text("\n".join(source for source, _ in reversal_pairs(30)))
     assert "must be in the target" in call("train", *TINY, f"data.path={corpus}", *BACK).error
+
+
+def test_a_file_of_pairs_is_not_monolingual_text(corpus):
+    shutil.copy(corpus, "news.txt")
+    assert "one sentence a line" in call("train", *TINY, f"data.path={corpus}", *BACK).error
 
 
 def test_back_translation_on_two_ranks(corpus):

@@ -5,7 +5,19 @@ import pytest
 import torch
 
 from nmt.runs.folder import RunFolder
-from tests.support import TINY, call, finish, lines_of, read_json, reversal_pairs, start, train, wait_for, write_pairs
+from tests.support import (
+    TINY,
+    call,
+    finish,
+    lines_of,
+    read_json,
+    reversal_pairs,
+    start,
+    tiny,
+    train,
+    wait_for,
+    write_pairs,
+)
 
 
 def test_two_ranks_give_one_processs_gradients_and_bleu():
@@ -32,7 +44,7 @@ def test_two_ranks_give_one_processs_gradients_and_bleu():
 def test_sigterm_to_the_first_rank_stops_both_and_one_has_nothing_to_validate(corpus):
     settings = f"data.path={corpus}", "trainer.devices=2", "trainer.max_epochs=1000", "hydra.run.dir=run"
     settings += "model=transformer", "model.encoder_layers=1", "model.decoder_layers=1"
-    process = start("train", *TINY, *settings)
+    process = start("train", *tiny(*settings))
     wait_for(Path("run/checkpoints/last.ckpt").exists)
     process.send_signal(signal.SIGTERM)
     result = finish(process)  # returns once both ranks have closed the pipe

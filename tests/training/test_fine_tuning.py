@@ -1,5 +1,6 @@
 """Runs that start from a parent."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,9 @@ import torch
 
 from nmt.inference.checkpoint import load_checkpoint
 from tests.support import (
+    call,
+    lines_of,
+    read_json,
     reversal_pairs,
     train,
     write_pairs,
@@ -44,3 +48,29 @@ def test_fine_tuning_keeps_the_languages_and_says_what_it_cannot_write(corpus):
     assert "lacks 50.0% of their tokens" in train("run", "null", *files, *frozen).out
     data = torch.load("run/checkpoints/best.ckpt")["nmt"]["config"]["data"]
     assert (data["source_lang"], data["target_lang"]) == ("hch", "tar")
+
+
+@pytest.mark.parametrize("split_by", ["hash", "pair"])
+def test_what_the_parent_trained_on_is_kept_out_of_the_test_or_counted(trained, split_by):
+    write_pairs(Path("grown.tsv"), reversal_pairs(700))
+    shutil.copytree(trained, "parent")
+    settings = "init_from=parent", "data.seed=7", f"data.split_by={split_by}", "trainer.max_steps=1"
+    train("child", "grown.tsv", *settings)
+    parents = {source for source, _ in reversal_pairs(600)}
+    parents -= {*lines_of(trained / "test/sources.txt"), *lines_of(trained / "validation/sources.txt")}
+    leaked = len(parents & {*lines_of("child/test/sources.txt")})
+    assert read_json("child/metrics.json")["data/test_sources_in_train"] == leaked
+    assert (leaked == 0) == (split_by == "hash")
+    shutil.rmtree("parent")
+    assert call("train", "resume=child", "trainer.max_steps=2").code == 0
+    assert call("evaluate", "checkpoint=child", "hydra.run.dir=out").code == 0
+    assert lines_of("out/sources.txt") == lines_of("child/test/sources.txt")
+
+
+def test_fine_tuning_that_only_harms_keeps_the_starting_weights(trained):
+    settings = f"init_from={trained}", "optimizer.lr=3", "trainer.max_epochs=1"
+    result = train("run", trained.parent / "pairs.tsv", *settings)
+    metrics = read_json("run/metrics.json")
+    assert "No epoch beat the starting weights" in result.out and metrics["best_epoch"] == 0
+    assert metrics["val/bleu"] == read_json(trained / "metrics.json")["val/bleu"]
+    torch.testing.assert_close(load_checkpoint("run").weights, load_checkpoint(trained).weights, rtol=0, atol=0)

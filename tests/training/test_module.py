@@ -9,7 +9,7 @@ from nmt import InputError, Translator, load_config
 from nmt.config.schema import ScheduleConfig, TeacherForcingConfig
 from nmt.training import TranslationDataModule, TranslationModule
 from nmt.training.schedules import learning_rate_factor, teacher_forcing_ratio
-from tests.support import TINY, reversal_pairs, write_pairs
+from tests.support import TINY, lines_of, reversal_pairs, write_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
@@ -115,3 +115,22 @@ def test_loading_takes_a_map_location_and_leaves_the_callers_state_alone(trained
     Translator.load(trained).translate(["ba"])
     assert next(module.parameters()).device.type == ("meta" if place == "meta" else "cpu")
     assert torch.equal(torch.get_rng_state(), random_state) and warnings.filters == filters
+
+
+@pytest.mark.parametrize("limit", [1, 0.5])
+def test_a_limit_on_validation_scores_an_even_sample(corpus, limit):
+    pairs = [(" ".join(["ba"] * (1 + n % 8)), "bo") for n in range(1600)]
+    files = "data.path=null", f"data.train={corpus}", f"data.val={write_pairs(Path('val.tsv'), pairs)}"
+    _, module, _ = fit(
+        corpus, *files, "data.columns=[0,1]", max_epochs=1, limit_train_batches=1, limit_val_batches=limit
+    )
+    lengths = [len(source.split()) for source in module.validation.corpus.sources]
+    assert 300 < len(lengths) < 1100 and sum(lengths) / len(lengths) == pytest.approx(4.5, abs=0.05)
+
+
+def test_training_on_under_a_plain_trainer_keeps_what_was_seen_out_of_the_test(trained):
+    module = TranslationModule.load_from_checkpoint(trained)
+    data = TranslationDataModule(load_config(*TINY, "data.seed=1"), module.tokenizers, pairs=reversal_pairs(600))
+    Trainer(**QUIET, max_steps=1).fit(module, data)
+    held_out = lines_of(trained / "test/sources.txt") + lines_of(trained / "validation/sources.txt")
+    assert {*data.splits.test.sources, *data.splits.val.sources} < set(held_out)

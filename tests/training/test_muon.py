@@ -56,3 +56,14 @@ def test_a_convolution_is_a_matrix_with_a_row_for_each_filter():
     weight.grad = gradient = torch.randn_like(weight)
     Muon([weight], [], lr=1).step()
     torch.testing.assert_close(weight.data.flatten(1), -0.2 * 15**0.5 * by_svd(gradient.flatten(1)))
+
+
+def test_an_fp32_run_orthogonalises_in_fp32_even_where_bf16_is_native(monkeypatch):
+    monkeypatch.setattr("nmt.training.muon.has_native_bf16", lambda _: True)
+    gradient, errors = torch.randn(8, 12, generator=torch.Generator().manual_seed(0)), []
+    for bf16 in (False, True):
+        weight = torch.nn.Parameter(torch.zeros(8, 12))
+        weight.grad = gradient.clone()
+        Muon([weight], [], bf16, lr=1).step()
+        errors.append((weight.data + 0.2 * 12**0.5 * by_svd(gradient.double())).abs().max())
+    assert errors[0] < 1e-4 < errors[1]

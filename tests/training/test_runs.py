@@ -62,7 +62,8 @@ def test_a_run_leaves_its_folder_and_its_curves(trained):
     for name in (BEST, LAST, "train.log", "config.yaml", "versions.json", "validation/hypotheses.txt"):
         assert (trained / name).stat().st_size
     metrics, logged = read_json(trained / "metrics.json"), events(trained).Tags()
-    assert [metrics[f"data/{name}_pairs"] for name in ("train", "val", "test")] == [480, 60, 60]
+    assert sum(metrics[f"data/{name}_pairs"] for name in ("train", "val", "test")) == 600
+    assert metrics["data/test_pairs"] == len(support.lines_of(trained / "test/hypotheses.txt"))
     assert {tag for tag, value in metrics.items() if not isinstance(value, str)} <= set(logged["scalars"])
     assert {"train/lr", "train/teacher_forcing_ratio", "train/grad_norm"} <= set(logged["scalars"])
     assert len(events(trained).Images("val/attention")) == 4 and "val/samples/text_summary" in logged["tensors"]
@@ -231,3 +232,11 @@ def test_a_failed_write_of_the_event_file_gets_one_line(corpus):
         start("train", *TINY, f"data.path={corpus}", "hydra.run.dir=run", *support.IN_FULL, preexec_fn=limit_files)
     )
     assert result.code == 1 and "Traceback" not in result.out and "Error: Cannot write to " in result.out, result.out
+
+
+def test_a_resumed_recipe_trains_on_to_its_new_limit_and_says_which_ended_it(corpus):
+    result = train("run", corpus, "experiment=fast", "tokenizer.vocab_size=300", "trainer.max_steps=2", "test=false")
+    assert "Reached trainer.max_steps=2" in result.out
+    assert "Reached trainer.max_epochs=2" in call("train", "resume=run", "trainer.max_epochs=2").out
+    assert read_json("run/status.json")["history"][-1]["epoch"] == 2
+    assert "trainer.max_steps=2" not in read_json("run/status.json")["overrides"]

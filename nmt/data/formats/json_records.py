@@ -7,6 +7,7 @@ from typing import Any
 
 from nmt.data.files import File, decode
 from nmt.data.formats.table import Row, Table, cell_text, table_of_records
+from nmt.data.headers import meaning
 from nmt.errors import InputError
 
 _TOP = 1_000_000  # characters
@@ -48,7 +49,9 @@ def _lines(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _records_in(file: File, document: Any) -> list[Any]:
-    """A list of records, alone or under one key; a list or numbered mapping for each column; or a single record."""
+    """A list of records, alone or under one key; a list or numbered mapping for each column; a mapping from each
+    source to its target; or a single record.
+    """
     if not isinstance(document, dict):
         return document if isinstance(document, list) else []
     if {"columns", "data"} <= document.keys():  # pandas, with orient="split"
@@ -62,9 +65,18 @@ def _records_in(file: File, document: Any) -> list[Any]:
         if len(set(map(len, lists.values()))) > 1:
             raise InputError(f"The lists in {file.path} ({', '.join(lists)}) differ in length, so they are not aligned")
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    if all(isinstance(value, str | None) for value in document.values()) and _are_sentences(list(document)):
+        return [list(pair) for pair in document.items()]
     if not all(isinstance(value, dict) for value in document.values()) or "translation" in document:
         return [document]
     if all(key.isdigit() for value in document.values() for key in value):  # pandas, by default
         numbers = dict.fromkeys(key for value in document.values() for key in value)
         return [{name: column.get(number) for name, column in document.items()} for number in numbers]
     return list(document.values())
+
+
+def _are_sentences(keys: list[str]) -> bool:
+    """A record has few keys, and two of them say what its sentences are."""
+    if len(keys) > 20:
+        return True
+    return sum(bool(meaning(key)) for key in keys) < 2 and (len(keys) > 2 or any(" " in key for key in keys))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from nmt.config.schema import DataConfig
+from nmt.data.editions import Edition
 from nmt.data.files import decode, read_file, split_lines
 from nmt.data.formats.delimited import read_delimited
 from nmt.data.formats.json_records import read_json
@@ -18,7 +19,7 @@ STRUCTURED = (*_WORKBOOKS, *_JSON, ".parquet", ".tmx")
 _UNREADABLE = (".xls", ".docx", ".pdf", ".7z", ".rar", ".zst")
 
 
-def open_table(path: Path, config: DataConfig) -> Table:
+def open_table(path: Path, config: DataConfig, edition: Edition) -> Table:
     """`book.xlsx/NAME` is one sheet of a workbook."""
     if path.parent.suffix.lower() in _WORKBOOKS and not path.parent.is_dir():
         return read_workbook(read_file(path.parent), path.name)
@@ -32,7 +33,7 @@ def open_table(path: Path, config: DataConfig) -> Table:
     if file.suffix == ".parquet":
         return read_parquet(file)
     if file.suffix == ".tmx":
-        return read_tmx(file)
+        return read_tmx(file, (config.source_lang, config.target_lang), edition)
     text = decode(file, config.encoding)
     del file  # a large corpus should not be held three times over
     return read_delimited(path, split_lines(path, text), config)

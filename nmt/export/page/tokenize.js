@@ -15,9 +15,11 @@ function spelt(pieces) {
 }
 
 class Tokenizer {
-  constructor({ name, lowercase, vocabulary }, patterns) {
-    Object.assign(this, { name, lowercase, vocabulary, patterns });
-    this.ids = new Map(vocabulary.map((token, id) => [token, id]).slice(UNK + 1));
+  constructor({ name, lowercase, vocabulary, habits }, patterns) {
+    Object.assign(this, { name, lowercase, vocabulary, patterns, habits: new Map(Object.entries(habits)) });
+    const entries = vocabulary.map((token, id) => [token, id]).slice(UNK + 1);
+    const folded = name === "word" ? entries.map(([token, id]) => [this.folded(token), id]) : [];
+    this.ids = new Map([...folded, ...entries]);
     this.kept = new Set(vocabulary.join("").match(patterns.invisible));
     if (name === "subword") this.kept.delete("\u200b");
   }
@@ -31,10 +33,13 @@ class Tokenizer {
     return shown === text ? text : clean(shown) || text;
   }
 
-  split(text) {
-    text = this.visible(text);
+  folded(text) {
     if (this.name === "word") text = text.normalize("NFKC").replace(/[’`]/g, "'");
-    if (this.lowercase) text = text.toLowerCase();
+    return this.lowercase ? text.toLowerCase() : text;
+  }
+
+  split(text) {
+    text = this.folded(this.visible(text));
     if (this.name === "word") return text.match(this.patterns.wordOrMark) ?? [];
     if (this.name === "whitespace") return text.split(WHITE).filter(Boolean);
     return ` ${text}`.split(SPACE).flatMap((part, index) => [...(index ? inBytes(SPACE) : []), ...this.pieces(part)]);
@@ -59,12 +64,26 @@ class Tokenizer {
   }
 
   join(tokens) {
-    const { singleQuotation, surplusSpaces, quotation } = this.patterns;
     let text = this.name === "subword" ? spelt(tokens) : tokens.join(" ");
     if (this.name === "word") {
-      text = text.replace(singleQuotation, "$1'$2'").replace(surplusSpaces, "").replace(quotation, "$1$2$3");
+      const spaces = this.spacesBefore(tokens.map((token) => this.folded(token)));
+      text = tokens.map((token, place) => (spaces[place] ? ` ${token}` : token)).join("");
     }
     return text.split(WHITE).filter(Boolean).join(" ");
+  }
+
+  // As text/spacing.py.
+  spacesBefore(tokens) {
+    const { singleQuotation, surplusSpaces, quotation, spacedWord } = this.patterns;
+    const text = tokens.join(" ").replace(singleQuotation, "$1'$2'").replace(surplusSpaces, "").replace(quotation, "$1$2$3");
+    const kind = (token) => (token.search(spacedWord) === 0 ? "a" : token);
+    let position = 0;
+    return tokens.map((token, place) => {
+      const [start, left] = [text.indexOf(token, position), tokens[place - 1]];
+      const byRule = start > position;
+      position = start + token.length;
+      return place > 0 && (this.habits.get(`${left} ${token}`) ?? this.habits.get(`${kind(left)}|${kind(token)}`) ?? byRule);
+    });
   }
 
   // As text/pieces.py: each word or mark, and the places of its tokens.
