@@ -1,5 +1,5 @@
 # @package _global_
-# A pre-norm Transformer. bahdanau.yaml explains the keys; those for cells, attention, layer_norm and lexical do nothing.
+# A pre-norm Transformer. bahdanau.yaml explains the keys; those of the recurrent models alone are refused.
 defaults:
   - bahdanau@model
   - _self_

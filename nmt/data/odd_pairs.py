@@ -58,10 +58,15 @@ def find_odd_pairs(corpus: Corpus) -> dict[str, np.ndarray]:
     return {kind: np.flatnonzero(mask) for kind, mask in masks.items()}
 
 
-def drop_odd_pairs(corpus: Corpus, kinds: Sequence[str]) -> tuple[Corpus, dict[str, int]]:
+def drop_odd_pairs(corpus: Corpus, kinds: Sequence[str], file: Corpus | None = None) -> tuple[Corpus, dict[str, int]]:
+    """If the corpus is part of a `file`, all of that shows which pairs are swapped or fillers, as in the report."""
     if not kinds:
         return corpus, {}
     found = {kind: rows for kind, rows in find_odd_pairs(corpus).items() if kind in kinds}
+    if file and file.lines is not None and corpus.lines is not None and found.keys() & {"swapped", "fillers"}:
+        in_file = find_odd_pairs(file)
+        for kind in found.keys() & {"swapped", "fillers"}:
+            found[kind] = np.flatnonzero(np.isin(corpus.lines, file.lines[in_file[kind]]))
     kept = np.setdiff1d(np.arange(len(corpus)), np.concatenate(list(found.values())))
     if not len(kept):
         raise InputError(f"data.drop=[{','.join(kinds)}] leaves no training pair")

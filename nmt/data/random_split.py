@@ -85,7 +85,7 @@ def _split_by_hash(corpus: Corpus, config: DataConfig, inherited: Seen) -> list[
 
 
 def _draw(keys: np.ndarray, seed: int) -> np.ndarray:
-    """A random 64-bit number for each key, by SplitMix64's mixing function (Steele, Lea and Flood, 2014)."""
+    """A random 64-bit number for each key, by SplitMix64's mixing function."""
     mixed = keys + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)

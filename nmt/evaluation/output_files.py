@@ -41,7 +41,7 @@ def evaluate_file(path: Path, encoding: str, corpus: Corpus, rows: list[int], co
 
 def _warn_of_pieces(path: Path, hypotheses: list[str], references: list[str]) -> None:
     marks = [found[0].strip() for found in map(_PIECE_MARK.search, hypotheses) if found]
-    if len(marks) > len(hypotheses) / 50 + 2 * sum(bool(_PIECE_MARK.search(line)) for line in references):
+    if len(marks) > 1 + 2 * sum(bool(_PIECE_MARK.search(line)) for line in references):
         log.warning(
             f"Warning: {len(marks):,} lines of {path} are still in subword pieces, marked with {marks[0]}, "
             "which lowers every score: join them first"

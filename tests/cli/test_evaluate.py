@@ -153,7 +153,7 @@ def test_columns_in_a_file_of_sentences_are_refused(name):
     [
         (OUTPUTS, None),
         (["The cat."] * 120, None),
-        ([line.replace("ing", "@@ ing") for line in OUTPUTS], "subword pieces, marked with @@"),
+        ([line.replace("er", "@@ er") for line in OUTPUTS], "subword pieces, marked with @@"),
         (["▁" + line.replace(" ", " ▁") for line in OUTPUTS], "subword pieces, marked with ▁"),
         (sorted(OUTPUTS, key=len), "in another order"),
         ([*OUTPUTS[:40], *OUTPUTS[41:80], "Hello.", *OUTPUTS[80:]], "from about line 41 to line 79"),

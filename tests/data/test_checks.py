@@ -1,6 +1,7 @@
 """Finding the faults of a corpus, and none in a clean one."""
 
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,8 +9,9 @@ import pytest
 from nmt.data.corpus import Corpus
 from nmt.data.odd_pairs import find_odd_pairs
 from nmt.data.out_of_step import stretches_out_of_step
+from nmt.data.splits import load_splits
 from tests.data.test_reader import DEMO_PAIRS
-from tests.support import lines_of, read_json, train, write_pairs
+from tests.support import config_of, lines_of, read_json, train, write_pairs
 
 
 def odd(pairs):
@@ -70,3 +72,13 @@ def test_the_report_covers_every_split_and_gives_the_files_own_lines():
     assert all(any(line.endswith(f"line {row + 2}: {'  ->  '.join(pairs[row])}") for line in report) for row in swapped)
     assert metrics["data/val_odd_swapped"] + metrics["data/test_odd_swapped"] > 0
     assert "data.path seem out of step: from about line 23" in out
+
+
+def test_what_the_report_finds_in_the_whole_file_can_be_dropped_from_a_part():
+    pairs = [
+        (source, "TODO: translate this sentence." if row % 25 == 0 else target)
+        for row, (source, target) in enumerate(DEMO_PAIRS)
+    ]
+    config = replace(config_of().data, path=str(write_pairs(Path("a.tsv"), pairs)), max_examples=100, drop=["fillers"])
+    splits = load_splits(config)
+    assert splits.dropped["fillers"] > 0 and not any("TODO" in target for target in splits.train.targets)

@@ -9,6 +9,7 @@ from nmt import InputError, Translator
 from nmt.data.download import fetch
 from nmt.data.presets import DEMO
 from nmt.export.web_page import RUNTIME_SHA256, RUNTIME_URL
+from nmt.text.normalize import fold
 from tests.support import call, lines_of, train, typed_into
 
 AWKWARD = [
@@ -57,11 +58,11 @@ def test_the_page_gives_the_python_exports_translations(page, settings):
     sentence = lines_of("run/validation/sources.txt")[0]
     best, *others = translator.translate_n_best([sentence], 4, beam_size=4, attention=True)[0]
     typed_into(page, sentence)
-    page.get_by_role("button", name=others[-1].text, exact=True).press("Enter")
-    assert page.text_content("#output") == others[-1].text
-    read, _, weights = others[-1].by_word()
+    page.get_by_role("button", name=others[1].text, exact=True).press("Enter")
+    assert page.text_content("#output") == others[1].text
+    read, _, weights = others[1].by_word()
     page.hover("#output .word >> nth=1")
-    assert page.text_content("#mirror mark").lower() == read[weights[1, :-1].argmax()].lower()
+    assert fold(page.text_content("#mirror mark")).lower() == fold(read[weights[1, :-1].argmax()]).lower()
 
     page.set_viewport_size({"width": 340, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 340

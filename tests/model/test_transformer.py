@@ -104,7 +104,7 @@ def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(chance):
 
 def test_it_learns_and_joins_a_recurrent_model_in_an_ensemble(trained):
     size = "model.embedding_size=32", "model.encoder_layers=1", "model.decoder_layers=2", "model.dropout=0"
-    train("run", trained.parent / "pairs.tsv", "model=transformer", *size, "optimizer.lr=0.01", "trainer.max_epochs=10")
+    train("run", trained.parent / "pairs.tsv", "model=transformer", *size, "optimizer.lr=0.01", "trainer.max_epochs=16")
     assert read_json("run/metrics.json")["test/bleu"] > 70
     ((best,),) = Translator.load(["run", trained], beam_size=3).translate_n_best(["ba ca da fa"], attention=True)
     best.save_attention("map.png")
