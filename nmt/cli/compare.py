@@ -58,7 +58,7 @@ def show_leaderboard(folders: list[Path], output: Path) -> None:
         log.warning(warning)
     if ranked_by in entries[0].metrics:
         log.info(f"\nBest checkpoint: {short_path(entries[0].folder.best)}")
-        log.info(f"Reproduce it:    {command('nmt-train', *entries[0].status.get('overrides', []))}")
+        log.info(f"Reproduce it:    {command('nmt-train', *leaderboard.reproducing_overrides(entries[0]))}")
     full_rows = [[*row, is_tied, entry.folder.path] for row, is_tied, entry in zip(rows, tied, entries, strict=True)]
     write_csv(output / "leaderboard.csv", [[*header, "tied_with_best", "folder"], *full_rows])
     log.info(f"Table:           {short_path(output / 'leaderboard.csv')}")

@@ -57,7 +57,7 @@ def idle_settings(values: dict[str, Any], typed: Collection[str]) -> dict[str, I
         idle |= dict.fromkeys(("data.ratios", "data.split_by"), Idle("with the fixed splits of data.train"))
     if settings["init_from"]:
         for key in typed:
-            if key.startswith(("model.", "tokenizer.")) and not key.endswith(("dropout", "extend")):
+            if key.startswith(("model", "tokenizer")) and not key.endswith(("dropout", "extend")):
                 idle[key] = Idle("with init_from, which keeps its checkpoint's architecture and tokenizers")
     elif settings["model.architecture"] == "transformer":
         reason = "with the Transformer, whose width is model.embedding_size"

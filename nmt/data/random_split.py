@@ -28,6 +28,12 @@ def split_at_random(corpus: Corpus, config: DataConfig, inherited: Seen) -> dict
                 "Warning: the starting weights have trained on nearly all of this corpus, so its validation and test "
                 "scores will be too high. Give other sentences with data.train, data.val and data.test"
             )
+        elif inherited and len(parts[1]) < config.ratios[1] * sum(map(len, parts)) / 2 - 1:
+            log.warning(
+                f"Warning: the starting weights have trained on most of this corpus, which leaves only "
+                f"{len(parts[1]):,} validation and {len(parts[2]):,} test pairs. "
+                "Give more with data.train, data.val and data.test"
+            )
     else:
         parts = _split_by_shuffling(corpus, config)
     if not _is_complete(parts, config):
@@ -70,8 +76,9 @@ def _split_by_hash(corpus: Corpus, config: DataConfig, inherited: Seen) -> list[
     for part, distance in ((2, place), (1, 1 - place)):
         nearest = np.flatnonzero(free)[distance[free].argsort()]
         ratio = config.ratios[part]
-        # In a small corpus chance could leave a split all but empty, so it gets at least half its share.
-        enough = np.searchsorted(np.cumsum(np.r_[0, sizes[nearest]]), ratio * free_pairs / 2)
+        # Chance or a parent could leave a split all but empty, so it gets half its share, if that many can be spared.
+        least_pairs = min(ratio * len(corpus) / 2, free_pairs / 3)
+        enough = np.searchsorted(np.cumsum(np.r_[0, sizes[nearest]]), least_pairs)
         taken = nearest[: max(enough, np.count_nonzero(distance[nearest] < ratio))]
         part_of_group[taken], free[taken] = part, False
 

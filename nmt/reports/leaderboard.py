@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nmt.config.compose import forgiving, load_values
 from nmt.config.parsing import flatten
 from nmt.config.schema import BleuConfig
-from nmt.config.typed import override_key
+from nmt.config.typed import idle_settings, override_key
+from nmt.config.upgrade import CHANGED_DEFAULTS
 from nmt.data.corpus import Corpus
 from nmt.errors import InputError
 from nmt.metrics.overlap import overlap_metrics
@@ -122,6 +124,23 @@ def tied_with_best(entries: list[Entry]) -> list[bool]:
         return paired_p_value(resampled, best_resampled, best_score - score) >= SIGNIFICANCE_LEVEL
 
     return [False, *map(is_tied, entries[1:])]
+
+
+def reproducing_overrides(entry: Entry) -> list[str]:
+    """What was typed, and the defaults of the run's own release where today's differ."""
+    typed = entry.status.get("overrides", [])
+    try:
+        today = load_values(list(map(forgiving, typed)))
+    except InputError:  # its recipe is not on this machine
+        return typed
+    settings = flatten(today)
+    keys = sorted(CHANGED_DEFAULTS & entry.settings.keys() - {*today.get("auto", [])})
+    changed = [key for key in keys if settings.get(key) != entry.settings[key]]
+    overrides = typed + [f"{key}={'null' if entry.settings[key] is None else entry.settings[key]}" for key in changed]
+    idle = idle_settings(entry.folder.config(), list(map(override_key, overrides)))
+    return [
+        one for one in overrides if (key := override_key(one)) not in idle or not (idle[key].misleads or key in changed)
+    ]
 
 
 def warnings(entries: list[Entry]) -> list[str]:

@@ -83,6 +83,7 @@ class Run:
             parent = load_checkpoint(config.init_from)
             config, header, earlier = with_architecture_of(parent, config), parent.header, parent.header.seen
             if later_stage:
+                config = config.with_languages(*header.tokenizers.directions[0].codes)
                 self.data = TranslationDataModule(config, None, header.split, inherited=header.inherited)
             else:
                 self.data = with_languages_of(parent, TranslationDataModule(config, inherited=header.seen))

@@ -41,7 +41,8 @@ class Stages:
                     )
         elif not folder.last.exists():  # or a changed corpus would be refused only after the back-translation
             header = load_checkpoint(folder.first_stage.best).header
-            data = TranslationDataModule(first_stage(config), None, header.split, inherited=header.inherited)
+            first = first_stage(config).with_languages(*header.tokenizers.directions[0].codes)
+            data = TranslationDataModule(first, None, header.split, inherited=header.inherited)
             _ = data.parts
         self.config = self._run.config if self._run else config
 

@@ -45,6 +45,7 @@ def test_the_tutorial_recipe_is_the_defaults_with_the_tutorials_split_and_length
         ("model=transformer model.options.heads=0", "model.options.heads must be"),
         ("model=transformer model.cell=gru", "model.cell has no effect with the Transformer"),
         ("-m model=transformer model.encoder_size=8,16", "model.encoder_size has no effect"),
+        ("-m init_from=parent model=bahdanau,luong", "model has no effect with init_from"),
         ("-m schedule.decay=0.1,0.2", "schedule.decay has no effect"),
         ("data.batch_size=8 data.batch_tokens=100", "give one of the two"),
         ("model.attention=cosine", "model.attention"),

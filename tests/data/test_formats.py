@@ -193,6 +193,7 @@ AWKWARD = {
         ]
     ),
     "judged.csv": lambda: written([("src", "mt", "ref"), *((a, b[4:], b) for a, b in SOME)]),
+    "scored.csv": lambda: written([("source", "translation", "reference"), *((a, b[4:], b) for a, b in SOME)]),
     "notes.csv": lambda: written(
         [("context", "source", "target"), *((DEMO_PAIRS[99 + n][0], *pair) for n, pair in enumerate(SOME))]
     ),

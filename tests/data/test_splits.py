@@ -100,6 +100,7 @@ def test_what_a_parent_has_seen_stays_in_training_unless_that_is_everything(capl
     seen = Seen(targets=sentence_keys(f"“{source.upper()}”" for source, _ in pairs[:700]))
     train, val, test = split(pairs, seen)
     assert set(pairs[:700]) < set(train) and val and test and not caplog.text
+    assert min(len(val), len(test)) >= 50
     assert split(pairs, Seen(sentence_keys(source for source, _ in pairs))) == split(pairs)
     assert "scores will be too high" in caplog.text
 

@@ -48,3 +48,9 @@ def test_a_finished_sweep_is_not_trained_again():
     result = call("train", "-m", *RunFolder(job).status()["overrides"], "hydra.sweep.dir=sweep")
     assert result.code == 0 and "[seed=1] already finished" in result.out
     assert [path for path in Path("sweep").iterdir() if path.is_dir()] == [job]
+
+
+def test_the_command_that_reproduces_a_stored_run_has_its_releases_defaults():
+    shutil.copytree(FORMAT_1 / "sweep", "sweep")
+    (line,) = (line for line in call("compare", "sweep").out.splitlines() if line.startswith("Reproduce it:"))
+    assert line.endswith(" data.split_by=pair model.scale_scores=False search.max_length_ratio=null")

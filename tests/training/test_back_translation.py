@@ -65,6 +65,12 @@ def test_a_file_of_pairs_is_not_monolingual_text(corpus):
     assert "one sentence a line" in call("train", *TINY, f"data.path={corpus}", *BACK).error
 
 
+def test_every_stage_has_the_parents_languages(corpus, both_ways):
+    Path("news.txt").write_text("\n".join(target for _, target in reversal_pairs(30, seed=9)))
+    result = train("run", corpus, *BACK, f"init_from={both_ways}", "data.columns=[0,1]", "trainer.max_epochs=1")
+    assert result.out.count("Direction: hch -> tar") == 2
+
+
 def test_back_translation_on_two_ranks(corpus):
     Path("news.txt").write_text("\n".join(target for _, target in reversal_pairs(30, seed=9)))
     result = finish(start("train", *TINY, f"data.path={corpus}", *BACK, "trainer.devices=2", "hydra.run.dir=run"))
