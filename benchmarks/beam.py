@@ -11,8 +11,8 @@ import torch
 from speed import DEVICE, PEER_SETTINGS, say, seconds, time_training
 
 from nmt import Translator, load_config
-from nmt.speed.devices import describe_device
-from nmt.speed.memory import tune_memory
+from nmt.inference import limit_kernel_cache
+from nmt.inference.devices import describe_device
 from nmt.training import TranslationDataModule
 from nmt.training.trainer import silence_lightning
 
@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_intermixed_args()
     silence_lightning()
-    tune_memory()  # as the commands do
+    limit_kernel_cache()  # as the commands do
     say("machine", f"{describe_device(torch.device(DEVICE))}, torch {torch.__version__}")
 
     settings = [f"data.path={arguments.corpus}", *arguments.overrides, *PEER_SETTINGS[arguments.family]]

@@ -17,7 +17,7 @@ from playwright.sync_api import sync_playwright
 from speed import first_output, say, seconds
 
 from nmt import Translator
-from nmt.speed.memory import tune_memory
+from nmt.inference import limit_kernel_cache
 
 COMMANDS = Path(sys.executable).parent
 LONE_SENTENCES = 40
@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("--sentences", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    tune_memory()  # as the commands do
+    limit_kernel_cache()  # as the commands do
     sources, references = (
         (arguments.run / "validation" / name).read_text(encoding="utf-8").splitlines()[: arguments.sentences]
         for name in ("sources.txt", "references.txt")

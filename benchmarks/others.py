@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from nmt.data.sequences import Sequences
 from nmt.inference.checkpoint import load_checkpoint
 from nmt.inference.torch_backend import build_engine
+from nmt.text.tokenizers import Sequences
 from nmt.training import TranslationDataModule
 
 BATCH = 64

@@ -29,16 +29,16 @@ def grow(corpus: Path, size: int, path: Path) -> None:
 def prepare(size: int, folder: Path, overrides: list[str]) -> None:
     """All that a run does with its data before the first step."""
     from nmt import load_config
+    from nmt.corpus.report import report_corpus
     from nmt.training import TranslationDataModule
-    from nmt.training.corpus_report import report_corpus
-    from nmt.training.data_summary import describe_data
+    from nmt.training.datamodule import describe_data
 
     data = TranslationDataModule(load_config(*overrides))
     imports = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     began = time.perf_counter()
     assert data.splits
     reading = time.perf_counter() - began
-    describe_data(data, data.inherited)
+    describe_data(data, data.dataset.inherited)
     report_corpus(data.splits, data.tokenizers, folder / "corpus_report.txt")
     data.val_dataloader()
     next(iter(data.train_dataloader()))

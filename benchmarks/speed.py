@@ -18,10 +18,9 @@ from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from nmt import Translator, load_config
+from nmt.inference import limit_kernel_cache
 from nmt.inference.checkpoint import load_checkpoint
-from nmt.speed.devices import describe_device, device_type_of
-from nmt.speed.memory import tune_memory
-from nmt.speed.precision import resolve_precision
+from nmt.inference.devices import describe_device, device_type_of, resolve_precision
 from nmt.training import TranslationDataModule, TranslationModule
 from nmt.training.trainer import silence_lightning
 
@@ -162,7 +161,7 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     arguments.data = [f"data.path={arguments.corpus}", *arguments.overrides]
     silence_lightning()
-    tune_memory()  # as the commands do
+    limit_kernel_cache()  # as the commands do
     say("machine", f"{describe_device(torch.device(DEVICE))}, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -181,7 +180,7 @@ def main() -> None:
         if arguments.opennmt or arguments.joeynmt:
             compare_with_peers(arguments, data, folder)
         if arguments.compile:
-            plain = [*arguments.data, "speed.fast_path=false", "speed.cuda_graphs=false"]
+            plain = [*arguments.data, "speed.cuda_graphs=false"]
             time_training("torch.compile on the decoder step", plain, arguments.steps, spare, compiled=True)
 
 

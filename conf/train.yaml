@@ -63,7 +63,7 @@ bleu:
   tokenize: null          # a sacrebleu tokeniser; null chooses by the target's script
 
 speed:
-  fast_path: true         # same results as the plain loop, sooner
+  fast_path: true         # false hands freed memory back after every step on CPU: slower, with a lower peak
   cuda_graphs: false      # replay training and greedy decoding as CUDA graphs; see docs/speed.md
   max_graphs: 48          # further shapes run uncaptured
 
@@ -93,7 +93,7 @@ hydra:
     dir: sweeps/${now:%Y-%m-%d_%H-%M-%S}_${nmt_unique:}
     subdir: .             # a job names its folder after its settings
   callbacks:
-    sweep: {_target_: nmt.sweep.supervisor.StartSweep}
+    sweep: {_target_: nmt.experiments.supervisor.StartSweep}
   help:
     app_name: nmt-train
     header: "Train a translator. Add -m to sweep: nmt-train -m model=bahdanau,luong seed=1,2,3"

@@ -7,18 +7,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nmt.config.compose import load_config
-    from nmt.errors import InputError
-    from nmt.inference.translator import Translation, Translator
+    from nmt.corpus.mixture import load_config
+    from nmt.inference.engine import Translation
+    from nmt.inference.translator import Translator
+    from nmt.messages import InputError
 
 __all__ = ["InputError", "Translation", "Translator", "load_config"]
 
 # Imported on first use, so that sweeps and --help never wait for torch.
 _HOMES = {
-    "InputError": "nmt.errors",
-    "Translation": "nmt.inference.translator",
+    "InputError": "nmt.messages",
+    "Translation": "nmt.inference.engine",
     "Translator": "nmt.inference.translator",
-    "load_config": "nmt.config.compose",
+    "load_config": "nmt.corpus.mixture",
 }
 
 

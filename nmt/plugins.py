@@ -1,12 +1,11 @@
 """What a researcher's own attention function or architecture imports. See docs/extending.md."""
 
 from nmt.config.schema import ModelConfig
-from nmt.errors import InputError
+from nmt.messages import InputError
 from nmt.model.attention import Attention, Memory
-from nmt.model.embedding import Embedding
-from nmt.model.protocol import Model, Step, previous_tokens
+from nmt.model.protocol import Embedding, Model, Step, previous_tokens
 from nmt.model.registry import register_architecture, register_attention
-from nmt.text.symbols import BOS, EOS, PAD, UNK
+from nmt.text import BOS, EOS, PAD, UNK
 
 __all__ = [
     "BOS",

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from nmt.errors import InputError
+from nmt.messages import InputError
 
 
 @contextmanager
@@ -68,4 +68,4 @@ def write_csv(path: Path, rows: list[list[Any]], mark: bool = False) -> None:
 
     contents = io.StringIO()
     csv.writer(contents).writerows([inert(value) for value in row] for row in rows)
-    write_text(path, "\ufeff" * mark + contents.getvalue())
+    write_text(path, ("\ufeff" if mark else "") + contents.getvalue())

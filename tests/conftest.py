@@ -8,7 +8,6 @@ import pytest
 import torch
 from filelock import FileLock
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
 from tests.support import IN_FULL, ROOT, STARTED, call, reversal_pairs, train, write_pairs
 
@@ -99,6 +98,8 @@ def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not (path or os.environ.get("CI")):
         pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright  # only now, so that the other tests run without it
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 

@@ -22,9 +22,11 @@ import numpy as np
 import torch
 
 from nmt import load_config
-from nmt.data.batching import TrainingBatches, TrainingPairs
-from nmt.data.sequences import Sequences
-from nmt.model.building import build_model
+from nmt.config.schema import LossConfig
+from nmt.model.registry import build_model
+from nmt.text.tokenizers import Sequences
+from nmt.training.batches import TrainingBatches, TrainingPairs
+from nmt.training.objective import doubled_for_rdrop, summed_loss, teacher_forcing
 
 ROOT = Path(__file__).parents[1]
 TINY = [
@@ -41,6 +43,7 @@ TINY = [
 ]
 IN_FULL = ["trainer.logger=true", "review_pairs=200"]
 VOCABULARY = 13
+PLAIN_LOSS = LossConfig(label_smoothing=0, rdrop=0)
 STARTED = []  # processes that the present test must end
 
 config_of = cache(load_config)
@@ -66,13 +69,20 @@ def random_sentences(lengths, seed=0, vocabulary=VOCABULARY):
 
 
 def padded(sentences):
-    return tuple(map(torch.from_numpy, Sequences.of(sentences).padded(np.arange(len(sentences)))))
+    ids, _ = Sequences.of(sentences).padded(np.arange(len(sentences)))
+    return torch.from_numpy(ids)
 
 
 def batch_of(source_lengths=(5, 1, 3), target_lengths=(2, 6, 4), seed=0):
     sides = (Sequences.of(random_sentences(n, seed + i)) for i, n in enumerate((source_lengths, target_lengths)))
-    (batch,) = TrainingBatches(TrainingPairs(*sides, np.arange(len(source_lengths))), config_of().data, seed)
-    return batch
+    return TrainingBatches(TrainingPairs(*sides, np.arange(len(source_lengths))), config_of().data, seed)[0, 0]
+
+
+def loss_of(model, batch, forced, config=PLAIN_LOSS):
+    """As `training_step` computes it."""
+    source, target = doubled_for_rdrop(batch.source, config), doubled_for_rdrop(batch.target, config)
+    features = teacher_forcing(model, source, target, forced)
+    return summed_loss(model.output, features, batch.target, config)
 
 
 def gradients(model, loss):

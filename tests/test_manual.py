@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from nmt.data.presets import DEMO
+from nmt.corpus.files import DEMO
 from tests.support import IN_FULL, ROOT, blocks, call, finish, lines_of, start, tiny
 
 SMALL = [*IN_FULL, "trainer.max_epochs=1", "data.max_examples=200"]
@@ -77,4 +77,4 @@ def test_the_wheel_holds_everything_and_trains_outside_the_checkout():
         assert {re.sub("^conf/", "nmt/conf/", name) for name in files} <= set(wheel.namelist())
         wheel.extractall("site")
     result = finish(start("train", *tiny(*SMALL), env={"PYTHONPATH": os.path.abspath("site")}))
-    assert result.code == 0 and os.path.abspath("site/nmt/data") in result.out and "Warning" not in result.out
+    assert result.code == 0 and os.path.abspath("site/nmt/corpus") in result.out and "Warning" not in result.out

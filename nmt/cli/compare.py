@@ -6,14 +6,11 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from nmt.cli.exits import one_line_errors
-from nmt.errors import InputError
-from nmt.metrics.names import name_of_tag
-from nmt.plots.curves import save_curves
-from nmt.reports import leaderboard
-from nmt.reports.leaderboard import Entry
-from nmt.runs.formatting import command, duration, short_path, table
-from nmt.runs.logs import log_to_terminal
+from nmt.evaluation.scores import name_of_tag
+from nmt.experiments import leaderboard
+from nmt.experiments.leaderboard import Entry
+from nmt.messages import InputError, command, duration, log_to_terminal, one_line_errors, short_path, table
+from nmt.plots import save_curves
 from nmt.storage import write_csv
 
 log = logging.getLogger(__name__)
@@ -41,13 +38,16 @@ def show_leaderboard(folders: list[Path], output: Path) -> None:
     ranked_by = leaderboard.ranked_by(entries)
     label = name_of_tag(ranked_by)
     cased = [name for name in _CASED_SCORES if any(name in entry.metrics for entry in entries)]
-    scores = [*["val/loss"] * (ranked_by == "val/loss"), *_SCORES, *cased]
+    scores = [*_SCORES, *cased]
+    if ranked_by not in scores:
+        scores.insert(0, ranked_by)
     header = ["rank", *keys, "state", "best_epoch", *scores, "time", "device"]
     rows = [_row(rank, entry, keys, scores) for rank, entry in enumerate(entries, start=1)]
-    shown = [[_text(value, name) for name, value in zip(header, row, strict=True)] for row in rows]
-    for cells, is_tied in zip(shown, tied, strict=True):
-        cells[0] += " ~" * is_tied
-    log.info("\n" + table(header, shown))
+    printed_rows = [[_text(value, name) for name, value in zip(header, row, strict=True)] for row in rows]
+    for cells, is_tied in zip(printed_rows, tied, strict=True):
+        if is_tied:
+            cells[0] += " ~"
+    log.info("\n" + table(header, printed_rows))
     if any(tied):
         log.info(f"~ cannot be told from the best (paired bootstrap on validation {label}, p >= 0.05)")
     for name in scores:
@@ -100,4 +100,8 @@ def _show_seed_means(entries: list[Entry], keys: list[str], scores: list[str]) -
 
 def _curve(entry: Entry, keys: list[str], score: str) -> tuple[str, list[float], list[float]]:
     name = ", ".join(f"{key}={_text(entry.settings.get(key))}" for key in keys) or entry.folder.path.name
-    return name[:100], [one["epoch"] for one in entry.history], [one[score] for one in entry.history]
+    return (
+        name[:100],
+        [validation["epoch"] for validation in entry.history],
+        [validation[score] for validation in entry.history],
+    )

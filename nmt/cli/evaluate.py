@@ -5,16 +5,12 @@ from functools import partial
 
 from omegaconf import DictConfig
 
-from nmt.cli.exits import one_line_errors
-from nmt.cli.hydra_app import is_sweep, output_folder, run_app, typed_overrides
-from nmt.config.compose import plain
+from nmt.config.compose import is_sweep, output_folder, plain, run_app, typed_overrides
 from nmt.config.parsing import parse
 from nmt.config.schema import EvaluateConfig
-from nmt.errors import InputError
-from nmt.runs.folder import RunFolder
-from nmt.runs.formatting import table
-from nmt.runs.logs import log_to_file, log_to_terminal
-from nmt.speed.memory import tune_memory
+from nmt.experiments.runs import RunFolder
+from nmt.inference import limit_kernel_cache
+from nmt.messages import InputError, log_to_file, log_to_terminal, one_line_errors, table
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +25,7 @@ def main() -> None:
 
     with one_line_errors():
         log_to_terminal()
-        tune_memory()
+        limit_kernel_cache()
         run_app("evaluate", task)
         if outcomes:
             _conclude(outcomes)
@@ -45,7 +41,7 @@ def _evaluate(settings: DictConfig) -> str:
     config = parse(EvaluateConfig, values)
     if RunFolder(folder).status_file.exists():
         raise InputError(f"{folder} holds a training run, whose metrics.json would be lost: choose another folder")
-    from nmt.reports.evaluation_folder import write_evaluation  # slow, and a mistyped setting need not wait for it
+    from nmt.evaluation.evaluate import write_evaluation  # slow, and a mistyped setting need not wait for it
 
     folder.mkdir(parents=True, exist_ok=True)
     with log_to_file(folder / "evaluate.log"):
@@ -64,7 +60,7 @@ def _in_sweep(outcomes: list[Outcome], settings: DictConfig) -> None:
 def _conclude(outcomes: list[Outcome]) -> None:
     common = set.intersection(*(set(overrides) for overrides, _, _ in outcomes))
     rows = [
-        [str(number), " ".join(one for one in overrides if one not in common), result]
+        [str(number), " ".join(override for override in overrides if override not in common), result]
         for number, (overrides, result, _) in enumerate(outcomes)
     ]
     log.info("\n" + table(["folder", "settings", "result"], rows))

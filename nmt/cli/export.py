@@ -4,10 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
-from nmt.cli.exits import one_line_errors, stop_on_signals
-from nmt.runs.logs import log_to_terminal
-from nmt.speed.importing import importing_torch
-from nmt.speed.memory import tune_memory
+from nmt.inference import limit_kernel_cache
+from nmt.messages import log_to_terminal, one_line_errors, stop_on_signals
 
 
 def main() -> None:
@@ -22,9 +20,8 @@ def main() -> None:
     with one_line_errors():
         log_to_terminal()
         stop_on_signals()  # so that the draft is removed
-        tune_memory()
+        limit_kernel_cache()
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # the tracer warns of every packed sequence
-        with importing_torch():
-            from nmt.export.folder_writer import export
+        from nmt.deploy.export import export
 
         export(arguments.run, arguments.folder.expanduser().absolute(), arguments.precision, not arguments.no_page)

@@ -4,10 +4,8 @@ import argparse
 import logging
 import socket
 
-from nmt.cli.exits import one_line_errors
-from nmt.errors import InputError, extra
-from nmt.runs.logs import log_to_terminal
-from nmt.speed.memory import tune_memory
+from nmt.inference import limit_kernel_cache
+from nmt.messages import InputError, extra, log_to_terminal, one_line_errors
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +21,7 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     with one_line_errors():
         log_to_terminal()
-        tune_memory()
+        limit_kernel_cache()
         _serve(arguments.models, arguments.host, arguments.port, arguments.device)
 
 
@@ -32,8 +30,8 @@ def _serve(models: list[str], host: str, port: int, device: str) -> None:
         import python_multipart  # noqa: F401  forms need it
         import uvicorn
 
-        from nmt.serve.app import build_app
-    from nmt.serve.catalog import Catalog
+        from nmt.deploy.server import build_app
+    from nmt.deploy.server import Catalog
 
     catalog = Catalog(models, device)
     try:

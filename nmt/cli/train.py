@@ -1,21 +1,41 @@
-"""nmt-train"""
+"""nmt-train. Run as a module, it carries out one job, for a sweep or as one rank of several."""
 
+import logging
 import os
 import subprocess
 import sys
+from contextlib import suppress
+from dataclasses import asdict
 
 from omegaconf import DictConfig
 
-from nmt.cli.exits import one_line_errors, stop_on_signals
-from nmt.cli.hydra_app import output_folder, run_app, typed_overrides
-from nmt.cli.run_job import run_job
-from nmt.config.compose import UNIQUE, plain
-from nmt.config.typed import check_idle, idle_settings, override_key
-from nmt.errors import InputError
-from nmt.runs.job_spec import COMMAND, Job, reproducing, started_with_others
-from nmt.runs.logs import log_to_terminal
-from nmt.runs.resume import resumed_job
-from nmt.sweep.supervisor import Score, Supervisor
+from nmt.config.compose import UNIQUE, output_folder, plain, run_app, typed_overrides
+from nmt.config.resolve import check_idle, idle_settings, override_key
+from nmt.experiments.executors import stop_when_orphaned
+from nmt.experiments.runs import (
+    CODE_GROUPS,
+    COMMAND,
+    Job,
+    RunFolder,
+    input_checksums,
+    is_first_rank,
+    reproducing,
+    resumed_job,
+    started_with_others,
+)
+from nmt.experiments.supervisor import Score, Supervisor
+from nmt.messages import (
+    InputError,
+    Stopped,
+    command,
+    log_to_file,
+    log_to_terminal,
+    one_line_errors,
+    short_path,
+    stop_on_signals,
+)
+
+log = logging.getLogger("nmt.cli.train")  # its name is __main__ in a job
 
 
 def main() -> None:
@@ -57,3 +77,70 @@ def _finish_sweep(supervisor: Supervisor) -> None:
     supervisor.run()
     show_leaderboard([supervisor.folder], supervisor.folder)
     supervisor.raise_for_unfinished()
+
+
+def run_job(job: Job) -> None:
+    config, folder = job.config, job.folder
+    stop_on_signals()
+    # only now, so that a mistyped setting need not wait for it
+    from nmt.model.registry import plugin_files
+    from nmt.training.back_translation import Stages
+    from nmt.training.run import check
+    from nmt.training.trainer import silence_lightning
+
+    silence_lightning()
+    if not is_first_rank():
+        log_to_terminal(level=logging.ERROR)
+        with suppress(Stopped):  # Lightning would answer a failing rank by killing the first
+            Stages(config, folder, job.resuming).train(job.swept)
+        return
+    check(config)
+    with folder.claim(job.resuming), log_to_file(folder.log_file):
+        inputs = input_checksums(config, plugin_files(config.model))  # first, so that an edit meanwhile shows
+        stages = Stages(config, folder, job.resuming)
+        folder.write_config(asdict(stages.config))
+        folder.update_status(state="running", error=None, overrides=job.overrides, inputs=inputs)
+        try:
+            splits = stages.train(job.swept).data.splits
+        except Stopped as stopped:
+            folder.update_status(state="interrupted")
+            again = [override for override in job.overrides if override.startswith(CODE_GROUPS)]
+            log.info(f"{stopped}. To carry on:\n  {command('nmt-train', f'resume={short_path(folder.path)}', *again)}")
+            raise
+        except Exception as error:
+            log.debug("The run failed", exc_info=True)
+            with suppress(InputError):  # the disk may be the cause
+                folder.update_status(state="failed", error=_cause(error))
+            if isinstance(error, OSError) and not error.filename:  # as from TensorBoard's event file
+                raise InputError(f"Cannot write to {folder.path}: {error.strerror or error}") from error
+            raise
+        folder.update_status(state="finished")
+        _suggest_next_steps(folder, splits.val.sources[0], bool(splits.test))
+        if not any(override.startswith("experiment=") for override in job.overrides):
+            log.info("For a better model of your own data, add experiment=auto")
+
+
+def _cause(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return first_line if isinstance(error, InputError) else f"{type(error).__name__}: {first_line}"
+
+
+def _suggest_next_steps(folder: RunFolder, sentence: str, has_test: bool) -> None:
+    path = short_path(folder.path)
+    log.info(f"The run is in {path}")
+    if folder.best.exists():
+        text = ["--", sentence] if sentence.startswith("-") else [sentence]
+        split = [] if has_test else ["split=val"]
+        steps = [
+            command("nmt-translate", path, "--attention", "attention.png", *text),
+            command("nmt-evaluate", f"checkpoint={path}", *split),
+            command("tensorboard", "--logdir", path),
+        ]
+        log.info("\n  ".join(["Try next:", *steps]))
+
+
+if __name__ == "__main__":
+    with one_line_errors():
+        log_to_terminal()
+        stop_when_orphaned()
+        run_job(Job.from_environment())

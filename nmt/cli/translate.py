@@ -1,24 +1,27 @@
 """nmt-translate"""
 
 import argparse
+import codecs
 import json
 import logging
+import os
 import re
+import stat
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nmt.cli.exits import one_line_errors
-from nmt.cli.lines import input_groups
-from nmt.errors import InputError
-from nmt.runs.formatting import printable
-from nmt.runs.logs import log_to_terminal
-from nmt.speed.memory import tune_memory
-
-if TYPE_CHECKING:
-    from nmt.inference.translation import Translation
+from nmt.inference import limit_kernel_cache
+from nmt.messages import InputError, log_to_terminal, one_line_errors, printable
 
 log = logging.getLogger(__name__)
+
+if TYPE_CHECKING:
+    from nmt.inference.engine import Translation
+
+_CHUNK_BYTES = 2**16
 
 
 def main() -> None:
@@ -63,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
 def _translate(arguments: argparse.Namespace) -> None:
     from nmt.inference.translator import Translator  # after the arguments, so that --help need not wait
 
-    tune_memory()
+    limit_kernel_cache()
     search = {
         "beam_size": arguments.beam,
         "mbr_samples": arguments.mbr,
@@ -92,7 +95,7 @@ def _translate(arguments: argparse.Namespace) -> None:
     line, hinted = 1, False
     for sentences in [arguments.text] if arguments.text else input_groups(arguments.encoding):
         if arguments.document:
-            _write(translator.translate_document("".join(f"{one}\n" for one in sentences), to=arguments.to))
+            _write(translator.translate_document("".join(f"{sentence}\n" for sentence in sentences), to=arguments.to))
             continue
         if not hinted and (hinted := _is_running_text(sentences, translator.directions[0][0])):
             log.info("This looks like running text. --document splits it into sentences, and keeps URLs and the like")
@@ -100,7 +103,9 @@ def _translate(arguments: argparse.Namespace) -> None:
         for sentence, translations in zip(sentences, results, strict=True):
             _write((_json(line, sentence, translations) if as_json else translations[0].text) + "\n")
             if arguments.attention and translations[0].text:
-                path = arguments.attention.with_stem(arguments.attention.stem + f"-{line}" * (line > 1))
+                path = arguments.attention
+                if line > 1:
+                    path = path.with_stem(f"{path.stem}-{line}")
                 translations[0].save_attention(path, arguments.pieces)
                 log.info(f"Drew {path}")
             line += 1
@@ -114,7 +119,7 @@ def _is_running_text(lines: list[str], language: str) -> bool:
     suspects = [line for line in lines if re.search(r"[.!?।؟]\s+\S|[。！？].|://", line)]
     if not suspects:
         return False
-    from nmt.text.documents import split_sentences  # only now, to keep the start quick
+    from nmt.documents.sentences import split_sentences  # only now, to keep the start quick
 
     return any("://" in line or len(split_sentences(line.strip(), language)) > 1 for line in suspects)
 
@@ -128,3 +133,52 @@ def _json(line: int, sentence: str, translations: "list[Translation]") -> str:
         "translations": [{name: getattr(translation, name) for name in fields} for translation in translations],
     }
     return json.dumps(record, ensure_ascii=False)
+
+
+def input_groups(encoding: str) -> Iterator[list[str]]:
+    return _prompted() if sys.stdin.isatty() else _piped(encoding)
+
+
+def _prompted() -> Iterator[list[str]]:
+    with suppress(ImportError):
+        import readline  # noqa: F401  gives input() line editing and history
+    print("Type a sentence and press Enter. Ctrl-D ends.", file=sys.stderr)
+    with suppress(EOFError):
+        while True:
+            if not sys.stdout.isatty():  # input() would write its prompt among the translations
+                print("> ", end="", file=sys.stderr, flush=True)
+            yield [input("> " if sys.stdout.isatty() else "")]
+    print(file=sys.stderr)
+
+
+def _piped(encoding: str) -> Iterator[list[str]]:
+    pending, saw_newline = "", False
+    try:
+        for text in codecs.iterdecode(_chunks(), encoding):
+            if "\0" in text:
+                raise UnicodeError
+            *lines, pending = (pending + text).split("\n")
+            saw_newline |= bool(lines)
+            yield lines
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"The input is not {encoding} text: set --encoding (cp1252 or utf-16, say)") from error
+    if pending.strip("\ufeff"):  # as in a corpus, CR ends lines only where there is no LF
+        yield [pending] if saw_newline else pending.removesuffix("\r").split("\r")
+
+
+def _chunks() -> Iterator[bytes]:
+    chunks = iter(lambda: os.read(sys.stdin.fileno(), _CHUNK_BYTES), b"")
+    info = os.fstat(sys.stdin.fileno())
+    size = info.st_size if stat.S_ISREG(info.st_mode) else None
+    if not sys.stderr.isatty() or sys.stdout.isatty() or (size is not None and size < _CHUNK_BYTES // 8):
+        yield from chunks
+        return
+    from rich.console import Console  # only now, to keep the start quick
+    from rich.progress import DownloadColumn, Progress
+
+    columns = *Progress.get_default_columns(), DownloadColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Translating", total=size)
+        for chunk in chunks:
+            yield chunk
+            bar.advance(task, len(chunk))

@@ -1,27 +1,29 @@
-"""Composing the settings from conf/ and overrides."""
+"""From the command line, through Hydra and conf/, to a draft of the settings."""
 
 import os
 import re
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from nmt.config.automatic import with_stand_ins
 from nmt.config.parsing import assign, flatten, parse, unknown_key
+from nmt.config.resolve import check_idle, give_way, idle_settings, override_key, with_stand_ins
 from nmt.config.schema import OPEN_GROUPS, Config
-from nmt.config.typed import check_idle, give_way, idle_settings, override_key
-from nmt.errors import InputError
+from nmt.messages import InputError, one_line_errors
 
 CONF_DIR = str(files("nmt.conf"))
 _PATH_KEY = re.compile(
@@ -35,8 +37,8 @@ OmegaConf.register_new_resolver("nmt_unique", lambda: UNIQUE, replace=True)
 OmegaConf.register_new_resolver("nmt_twice", lambda size: 2 * size if isinstance(size, int) else size, replace=True)
 
 
-def load_config(*overrides: str) -> Config:
-    """The checked training settings, with overrides as on the command line: `load_config("model=luong")`."""
+def draft_config(*overrides: str) -> Config:
+    """The checked training settings, before the corpus has had its say."""
     values = load_values([forgiving(override) for override in overrides])
     config = parse(Config, values)
     check_idle(idle_settings(values, list(map(override_key, overrides))))
@@ -70,7 +72,9 @@ def forgiving(override: str) -> str:
         return f"{key}={_quoted(value)}"
     if reading_key == "data.columns" and re.fullmatch(r"\[[^][\"']*\]", value):  # names may have accents and spaces
         columns = [column.strip() for column in value[1:-1].split(",")]
-        return f"{key}=[{','.join(one if re.fullmatch('-?[0-9]*', one) else _quoted(one) for one in columns)}]"
+        return (
+            f"{key}=[{','.join(column if re.fullmatch('-?[0-9]*', column) else _quoted(column) for column in columns)}]"
+        )
     if name.endswith("_lang") or name == "to":  # Hydra would read Min Nan's code as a number
         return key + equals + ",".join(_quoted(code) if code in ("nan", "inf") else code for code in value.split(","))
     if not _PATH_KEY.fullmatch(name) or value in ("", "null"):
@@ -106,14 +110,14 @@ def explained(config_name: str) -> Iterator[None]:
 
 def _explain(error: Exception, config_name: str) -> InputError:
     message = str(error).strip() or str(error.__cause__)
-    if found := re.match(r"Could not override '(.+?)'", message):
-        return unknown_key(found[1], flatten(_compose(config_name, [])))
+    if match := re.match(r"Could not override '(.+?)'", message):
+        return unknown_key(match[1], flatten(_compose(config_name, [])))
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         options = ", ".join(option for option in error.options if not option.startswith("_"))
         return InputError(f"{group} must be one of {options}, not {name!r}")
-    if found := re.match(r"Ambiguous value for argument '(.+)'", message):
-        return InputError(f"{found[1]} has several values: put -m first to sweep them, or write a list as [a,b]")
+    if match := re.match(r"Ambiguous value for argument '(.+)'", message):
+        return InputError(f"{match[1]} has several values: put -m first to sweep them, or write a list as [a,b]")
     if isinstance(error, OverrideParseException):
         return InputError(f"Cannot read {error.override!r}: write key=value, with 'key=\"value\"' for unusual text")
     return InputError(message.splitlines()[0])
@@ -154,3 +158,33 @@ def _absolute(location: Any) -> Any:
     if isinstance(location, str) and location and "://" not in location:
         return str(Path(os.path.expanduser(location)).absolute())
     return location
+
+
+def run_app(config_name: str, task: Callable[[DictConfig], Any]) -> None:
+    arguments = [forgiving(argument) for argument in sys.argv[1:]]
+    sys.argv[1:] = sorted(arguments, key=lambda argument: argument not in ("-m", "--multirun"))  # it must come first
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors instead of printing them
+
+    def guarded(settings: DictConfig) -> Any:
+        with one_line_errors(), explained(config_name):  # here too, or Hydra would add lines of its own
+            return task(settings)
+
+    with explained(config_name):
+        hydra.main(CONF_DIR, config_name, version_base="1.3")(guarded)()
+
+
+def is_sweep() -> bool:
+    return HydraConfig.get().mode == RunMode.MULTIRUN
+
+
+def typed_overrides() -> list[str]:
+    return list(HydraConfig.get().overrides.task)
+
+
+def output_folder() -> Path:
+    """Hydra has made it already. It is removed until there is something to put in it."""
+    path = Path(HydraConfig.get().runtime.output_dir)
+    if path != Path.cwd():
+        with suppress(OSError):
+            path.rmdir()
+    return path

@@ -1,11 +1,12 @@
-"""The type and range of every setting. conf/ holds their defaults and meanings."""
+"""The type and range of every setting, and what it was in earlier releases. conf/ holds the defaults and meanings."""
 
+import hashlib
+import json
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, Literal, TypeVar
 
-from nmt.config.limits import MAX_BEAM_SIZE, MAX_SENTENCE_TOKENS
-from nmt.config.parsing import Rule, parse
-from nmt.config.ranges import (
+from nmt.config.parsing import (
     Accelerator,
     AddedPairs,
     BelowOne,
@@ -25,17 +26,55 @@ from nmt.config.ranges import (
     Positive,
     Precision,
     Ratios,
+    Rule,
     Score,
     Seed,
     Share,
     Size,
+    flatten,
+    parse,
     whole,
 )
-from nmt.errors import InputError
+from nmt.messages import InputError
+
+# Bounds far above real use, which turn a slip of the keyboard into a quick, clear error.
+MAX_SENTENCE_TOKENS = 512
+MAX_BEAM_SIZE = 1000
+MAX_DOCUMENT_SENTENCE_TOKENS = 128  # a longer sentence of a document is translated in parts
 
 T = TypeVar("T")
 
 READING_KEYS = ("columns", "encoding", "delimiter", "quoted", "max_examples")  # they describe a file, not the model
+
+# Each key that the first release lacked, with the value that does what that release did.
+ADDED: dict[str, Any] = {
+    "model.options": {},
+    "callbacks": {},
+    "loggers": {},
+    "select_by": "val/bleu",
+    "review_pairs": 0,
+    "data.drop": [],
+    "data.extra": {},
+    "data.both_ways": False,
+    "data.temperature": 1.0,
+    "data.joined": 0.0,
+    "data.names": 0.0,
+    "tokenizer.extend": "auto",  # it acts only as a run starts, so stored runs stay as they are
+    "model.lexical": False,
+    "search.no_repeat_ngram": 0,
+    "search.mbr_samples": 0,
+    "search.mbr_beta": 1.0,
+    "search.sample": False,
+    "search.seed": 0,
+    "auto": [],
+    "model.scale_scores": False,
+}
+# The same command once gave these other values, which the jobs of a stored sweep keep.
+CHANGED_DEFAULTS = {
+    *("data.split_by", "data.batch_tokens", "model.scale_scores", "search.max_length", "search.max_length_ratio"),
+    *("trainer.max_epochs", "trainer.max_steps"),
+}
+_NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.", "review_pairs")
 
 
 @dataclass(frozen=True)
@@ -100,6 +139,10 @@ class DataConfig:
         if not (self.path or self.train or self.preset):
             raise InputError("data.path or data.train must name a corpus")
 
+    def with_languages(self, source: str | None, target: str | None) -> "DataConfig":
+        """Fills in the languages that are not set."""
+        return replace(self, source_lang=self.source_lang or source, target_lang=self.target_lang or target)
+
 
 @dataclass(frozen=True)
 class TokenizerConfig:
@@ -120,7 +163,7 @@ class TokenizerConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    architecture: str  # these two are checked in model/building.py, once the plug-ins are loaded
+    architecture: str  # these two are checked in model/registry.py, once the plug-ins are loaded
     attention: str
     cell: Literal["lstm", "gru"]
     embedding_size: Size
@@ -222,7 +265,7 @@ class SearchConfig:
     def description(self) -> str:
         if self.mbr_samples:
             return f"MBR over {self.mbr_samples} samples with beta {self.mbr_beta:g}"
-        penalty = f" with length penalty {self.length_penalty:g}" * (self.length_penalty != 1)
+        penalty = f" with length penalty {self.length_penalty:g}" if self.length_penalty != 1 else ""
         return "sampling" if self.sample else f"beam {self.beam_size}{penalty}"
 
 
@@ -297,12 +340,17 @@ class Config:
         if self.speed.cuda_graphs and self.model.cell != "lstm":
             raise InputError("speed.cuda_graphs needs model.cell=lstm")
 
-    def with_languages(self, source: str | None, target: str | None) -> "Config":
-        """Fills in the languages that are not set."""
-        data = self.data
-        return replace(
-            self, data=replace(data, source_lang=data.source_lang or source, target_lang=data.target_lang or target)
-        )
+    def without_code(self) -> dict[str, Any]:
+        """As plain data that names no class to import, for a checkpoint."""
+        trainer = {name: value for name, value in self.trainer.items() if not names_code(value)}
+        return asdict(self) | {"trainer": trainer, "callbacks": {}, "loggers": {}}
+
+
+def names_code(value: Any) -> bool:
+    """Whether a setting stands for objects, which Hydra builds from a `_target_`."""
+    if isinstance(value, list):
+        return any(map(names_code, value))
+    return isinstance(value, dict) and "_target_" in value
 
 
 @dataclass(frozen=True)
@@ -324,3 +372,24 @@ class EvaluateConfig:
     data: dict[str, Any]
     search: dict[str, Any]
     bleu: dict[str, Any]
+
+
+def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
+    """Settings that any release wrote, with today's keys."""
+    values = deepcopy(stored)
+    for key, value in ADDED.items():
+        group, _, name = key.rpartition(".")
+        section = values.get(group) if group else values
+        if isinstance(section, dict):  # a sweep also stores the settings that it refused
+            section.setdefault(name, deepcopy(value))
+    return values
+
+
+def identity(values: dict[str, Any]) -> str:
+    """A short hash of what decides a run's results. Upgrading leaves it as it was."""
+    settings = {
+        key: value
+        for key, value in flatten(values).items()
+        if not key.startswith(_NO_EFFECT_ON_RESULTS) and (key, value) not in ADDED.items()
+    }
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]

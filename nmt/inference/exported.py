@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from nmt.errors import InputError, extra
+from nmt.messages import InputError, extra
 from nmt.search.decoding import Candidates
 from nmt.storage import checksum
-from nmt.text.symbols import EOS
+from nmt.text import EOS
 
 FORMAT = 2
 DESCRIPTION, ENCODER, STEP = "model.json", "encoder.onnx", "step.onnx"
@@ -50,11 +50,11 @@ class OnnxBackend:
     def __init__(self, folder: Path) -> None:
         self._encoder, self._step = (_load_graph(folder / name) for name in (ENCODER, STEP))
         self._encoded = [output.name for output in self._encoder.get_outputs()]
-        self._read = {one.name for one in self._step.get_inputs()}
+        self._read = {graph_input.name for graph_input in self._step.get_inputs()}
         self._carried = [output.name.removeprefix("next_") for output in self._step.get_outputs()[4:]]
 
     @contextmanager
-    def reading(self, source: np.ndarray) -> Iterator["OnnxDecoding"]:
+    def encoded(self, source: np.ndarray) -> Iterator["OnnxDecoding"]:
         state = dict(zip(self._encoded, self._encoder.run(None, {"source": source}), strict=True))
         yield OnnxDecoding(self, state, np.arange(len(source)), np.arange(len(source)))
 

@@ -1,13 +1,14 @@
 """All that training, search and scoring know about a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import is_dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from nmt.text.symbols import BOS, EOS
+from nmt.config.schema import ModelConfig
+from nmt.text import BOS, PAD
 
 
 class Step(NamedTuple):
@@ -38,26 +39,15 @@ class Model(nn.Module):
 
     def features(self, source: Tensor, target: Tensor) -> Tensor:
         """[B, T, F]: position t predicts target[:, t] from the tokens before it. Override it to do all at once."""
-        return unroll(self, source, target, [True] * target.size(1))
+        state, features = self.start(source), []
+        for tokens in previous_tokens(target).unbind(dim=1):
+            output, _, state = self.step(tokens, state)
+            features.append(output)
+        return torch.stack(features, dim=1)
 
-    def forward(self, source: Tensor, lengths: Tensor, target: Tensor) -> Tensor:
-        """The logits [B, T, V] under full teacher forcing. The padding gives the lengths, so `lengths` is not read."""
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        """The logits [B, T, V] under full teacher forcing."""
         return self.output(self.features(source, target))
-
-
-def unroll(model: Model, source: Tensor, target: Tensor, forced: Sequence[bool] | Tensor) -> Tensor:
-    """The features [B, T, F], one step at a time.
-
-    Where `forced[t]` holds, step t reads the reference's previous token; elsewhere, the model's own choice.
-    """
-    tokens, state = torch.full_like(target[:, 0], BOS), model.start(source)
-    features: list[Tensor] = []
-    for t in range(target.size(1)):
-        if t > 0:
-            tokens = _next_input(model, target[:, t - 1], features[-1], forced[t])
-        output, _, state = model.step(tokens, state)
-        features.append(output)
-    return torch.stack(features, dim=1)
 
 
 def previous_tokens(target: Tensor) -> Tensor:
@@ -79,9 +69,17 @@ def map_tensors(function: Callable[[Tensor], Any], state: Any) -> Any:
     return state
 
 
-@torch.no_grad()
-def _next_input(model: Model, reference: Tensor, features: Tensor, forced: bool | Tensor) -> Tensor:
-    if forced is True:
-        return reference
-    own = model.output(features)[:, EOS:].argmax(dim=-1) + EOS  # never PAD or BOS
-    return own if forced is False else torch.where(forced, reference, own)  # an `if` would wait for the GPU
+class Embedding(nn.Module):
+    def __init__(self, vocabulary_size: int, config: ModelConfig, tied: bool) -> None:
+        super().__init__()
+        self.table = nn.Embedding(vocabulary_size, config.embedding_size, padding_idx=PAD)
+        # A table that is also the output layer must start small, so its rows are scaled back up here.
+        self.scale = config.embedding_size**0.5 if tied else 1.0
+        self.table.weight.data /= self.scale
+        self.word_dropout = nn.Dropout1d(config.word_dropout)
+        self.dropout = nn.Dropout(config.embedding_dropout)
+
+    def forward(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
+        """[...] -> [..., embedding]. Any encoding of the `positions` is added before dropout."""
+        rows = self.word_dropout(self.table(tokens.flatten()) * self.scale).unflatten(0, tokens.shape)
+        return self.dropout(rows if positions is None else rows + positions)

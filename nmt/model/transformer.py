@@ -4,21 +4,17 @@ Section numbers are those of Vaswani et al. D is the width, and H the number of 
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nmt.config.ranges import Count
+from nmt.config.parsing import Count
 from nmt.config.schema import ModelConfig
-from nmt.errors import InputError
-from nmt.model.dropout import Dropout
-from nmt.model.embedding import Embedding
-from nmt.model.protocol import Model, Step, previous_tokens
-from nmt.model.registry import register_architecture
-from nmt.text.symbols import PAD
+from nmt.messages import InputError
+from nmt.model.protocol import Embedding, Model, Step, previous_tokens
+from nmt.text import PAD
 
 KeysValues = tuple[Tensor, Tensor]  # each [B, H, positions, D / H]
 
@@ -80,7 +76,7 @@ class EncoderLayer(nn.Module):
         self.feedforward = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, inner), nn.ReLU(), nn.Linear(inner, width)
         )
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, visible: Tensor) -> Tensor:
         normed = self.self_norm(x)
@@ -109,7 +105,6 @@ class DecoderLayer(EncoderLayer):
         return x + self.dropout(self.feedforward(x)), asking, (keys, values)
 
 
-@register_architecture("transformer")
 class Transformer(Model):
     def __init__(self, config: ModelConfig, source_size: int, target_size: int) -> None:
         super().__init__()
@@ -157,6 +152,8 @@ class Transformer(Model):
 def embed(embedding: Embedding, tokens: Tensor, first: int) -> Tensor:
     """Adds to position p the waves sin(p / 10000^(2i / D)) and cos(p / 10000^(2i / D)), in turn (3.5)."""
     table = embedding.table.weight
-    width, count = table.size(1), partial(torch.arange, dtype=table.dtype, device=table.device)
-    angles = count(first, first + tokens.size(1)).outer(1e4 ** (-count(0, width, 2) / width))
+    width = table.size(1)
+    positions = torch.arange(first, first + tokens.size(1), dtype=table.dtype, device=table.device)
+    even_columns = torch.arange(0, width, 2, dtype=table.dtype, device=table.device)
+    angles = positions.outer(1e4 ** (-even_columns / width))
     return embedding(tokens, torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width])

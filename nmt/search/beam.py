@@ -1,4 +1,4 @@
-"""Beam search, which with a beam of 1 is greedy search.
+"""Beam search: follow several partial translations at once, and keep the likeliest whole one.
 
 A finished hypothesis keeps its place in the beam, and only the live ones cost any work.
 """
@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nmt.search.decoding import Candidates, Decoding, Hypothesis
-from nmt.search.rules import Rules
-from nmt.text.symbols import BOS, EOS
+from nmt.search.decoding import Candidates, Decoding, Hypothesis, Rules
+from nmt.text import BOS, EOS
 
 
 class Beam(NamedTuple):

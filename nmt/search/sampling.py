@@ -1,12 +1,17 @@
-"""Drawing translations from the model's distribution, without its unlikely tail (Hewitt et al., 2022)."""
+"""Drawing translations from the model's distribution, without its unlikely tail (Hewitt et al., 2022), and choosing
+among them by minimum Bayes risk (Eikema and Aziz, 2020).
 
+A weak model's likeliest translation is often short or loops, while its typical one is not.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from fastchrf import pairwise_chrf
 
-from nmt.search.decoding import Decoding, Hypothesis
-from nmt.search.rules import Rules
-from nmt.text.symbols import BOS, EOS
+from nmt.search.decoding import Decoding, Hypothesis, Rules
+from nmt.text import BOS, EOS
 
 FLOOR = 0.02  # a less likely token is never drawn, unless it is the likeliest of all
 WIDTH = 16  # nor one that has this many likelier ones
@@ -31,8 +36,10 @@ def sample(decoding: Decoding, rules: Rules, count: int, seeds: Sequence[Sequenc
             break
         if live.mean() < 1 - _IDLE_SHARE:
             decoding, rows, live = decoding.select(np.flatnonzero(live)), rows[live], live[live]
-    found = [Hypothesis(ids[1 : ids.index(EOS)], p) for ids, p in zip(written.tolist(), totals.tolist(), strict=True)]
-    return [found[first : first + count] for first in range(0, len(found), count)]
+    hypotheses = [
+        Hypothesis(ids[1 : ids.index(EOS)], p) for ids, p in zip(written.tolist(), totals.tolist(), strict=True)
+    ]
+    return [hypotheses[first : first + count] for first in range(0, len(hypotheses), count)]
 
 
 def _draw(log_probs: np.ndarray, chances: np.ndarray) -> np.ndarray:
@@ -41,3 +48,16 @@ def _draw(log_probs: np.ndarray, chances: np.ndarray) -> np.ndarray:
     kept = log_probs >= np.minimum(best, np.log(FLOOR))
     cumulative = np.cumsum(np.exp(log_probs - best, dtype=np.float64) * kept, axis=1)
     return (cumulative <= chances[:, None] * cumulative[:, -1:]).sum(axis=1)
+
+
+def most_typical(samples: Sequence[str], beta: float) -> list[tuple[int, float]]:
+    """The distinct samples' places and utilities, best first.
+
+    The utility is the mean chrF against each sample in turn. Against their pooled n-grams, which is quicker, a long
+    outlier would beat a short majority. A `beta` above 1 weighs recall over precision, and so favours longer output.
+    """
+    counts = Counter(samples)
+    texts = list(counts)
+    (chrf,) = pairwise_chrf([texts], [texts], beta=beta)
+    utilities = np.average(chrf, axis=1, weights=list(counts.values())).tolist()
+    return sorted(zip(map(samples.index, texts), utilities, strict=True), key=lambda scored: (-scored[1], scored[0]))

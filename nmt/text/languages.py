@@ -1,17 +1,30 @@
-"""Language codes and names, through langcodes. Tags are BCP 47, which also covers ISO 639-3 and FLORES codes."""
+"""Languages by their BCP 47 tags, which cover ISO 639-3 and FLORES codes, and scripts by their ISO 15924 codes."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
+import regex
 from langcodes import Language, tag_is_valid
 from langcodes.data_dicts import MACROLANGUAGES
+
+from nmt.text import evenly
 
 T = TypeVar("T")
 
 # These codes stand for groups, but a text that is labelled with one is in the group's standard language.
 _STANDARD_MEMBERS = {"zh": "cmn", "ms": "zsm", "ar": "arb"}
+
+# Scripts that do not put spaces between words.
+UNSPACED = ("Hani", "Jpan", "Thai", "Khmr", "Laoo", "Mymr", "Tibt", "Lana", "Tale", "Talu", "Yiii", "Java", "Bali")
+_MIXES = {"Hans": ["Hani"], "Hant": ["Hani"], "Jpan": ["Hani", "Hira", "Kana"], "Kore": ["Hang", "Hani"]}
+_OTHERS = (
+    "Latn Cyrl Arab Deva Beng Grek Hebr Ethi Cher Cans Armn Geor Taml Telu Knda Mlym Gujr Guru Orya Sinh Thaa Mong "
+    "Tfng Nkoo Adlm Olck Mtei Syrc Vaii Osge Copt Lisu Kore"
+)
+_SAMPLE = 2000
 
 
 @cache
@@ -44,8 +57,8 @@ def closest(code: str, candidates: Mapping[T, str]) -> list[T]:
     def likeness(other: str) -> tuple[bool, bool]:
         return standard(other) == standard(code), script_of(other) == script_of(code)
 
-    found = {key: likeness(other) for key, other in candidates.items() if same_language(code, other)}
-    return [key for key, value in found.items() if value == max(found.values())]
+    likenesses = {key: likeness(other) for key, other in candidates.items() if same_language(code, other)}
+    return [key for key, value in likenesses.items() if value == max(likenesses.values())]
 
 
 def script_of(code: str | None) -> str | None:
@@ -79,4 +92,37 @@ def language_named(name: str) -> str | None:
 def _name_tries() -> list[Any]:
     from language_data import names
 
-    return [names.load_trie(names.data_filename(f"trie/{own}/name_to_language.marisa")) for own in ("und", "en")]
+    return [
+        names.load_trie(names.data_filename(f"trie/{in_language}/name_to_language.marisa"))
+        for in_language in ("und", "en")
+    ]
+
+
+def letters_of(*scripts: str) -> str:
+    """A pattern for one character of these scripts."""
+    return "[" + "".join(rf"\p{{sc={part}}}" for script in scripts for part in _MIXES.get(script, [script])) + "]"
+
+
+@cache
+def letter_pattern(script: str) -> "regex.Pattern[str]":
+    return regex.compile(letters_of(script))
+
+
+def main_script(sentences: Sequence[str]) -> str | None:
+    """The script in which most of the text is written. None if that is no script listed here."""
+    letters = Counter(filter(str.isalpha, "".join(evenly(sentences, _SAMPLE))))
+    counts = {
+        script: sum(count for letter, count in letters.items() if letter_pattern(script).match(letter))
+        for script in (*UNSPACED, *_OTHERS.split())
+    }
+    for mix in ("Jpan", "Kore"):  # these include Han, and count only where their own letters are common too
+        if counts[mix] <= 1.1 * counts["Hani"]:
+            counts[mix] = 0
+    for dense in ("Hani", "Jpan", "Kore"):  # one of these stands for several letters
+        counts[dense] *= 2
+    best = max(counts, key=counts.__getitem__)
+    return best if counts[best] > letters.total() / 3 else None
+
+
+def is_written_in(sentences: Sequence[str], script: str | None) -> bool:
+    return script is not None and main_script(sentences) == ("Hani" if script in ("Hans", "Hant") else script)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import regex
 
-from nmt.text.scripts import UNSPACED, letters_of
+from nmt.text.languages import UNSPACED, letters_of
 
 ZERO_WIDTH_SPACE = "\u200b"
 # Soft hyphens, direction marks and word joiners. ZWJ and ZWNJ are not among them: they change how letters are written.
@@ -23,8 +23,10 @@ def visible(text: str, word_break: str, kept: frozenset[str] = frozenset()) -> s
     if text.isprintable():
         return text
 
-    def replacement(found: "regex.Match[str]") -> str:
-        return found[0] if found[0] in kept else word_break * bool(WORD_BREAK.match(text, found.start()))
+    def replacement(match: "regex.Match[str]") -> str:
+        if match[0] in kept:
+            return match[0]
+        return word_break if WORD_BREAK.match(text, match.start()) else ""
 
     stripped = INVISIBLE.sub(replacement, text)
     return text if stripped == text else clean(stripped) or text  # a sentence must keep a token

@@ -1,4 +1,4 @@
-"""SentencePiece BPE that gives back exactly the text it was given."""
+"""SentencePiece BPE that gives back exactly the text it was given, and the words that its pieces make up."""
 
 import base64
 import io
@@ -10,12 +10,14 @@ from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
+import regex
 import sentencepiece
 
 from nmt.config.schema import TokenizerConfig
-from nmt.errors import InputError
+from nmt.messages import InputError
+from nmt.text import BOS, EOS, PAD, SYMBOLS, UNK
+from nmt.text.languages import UNSPACED, letters_of
 from nmt.text.normalize import ZERO_WIDTH_SPACE, invisible_in, visible
-from nmt.text.symbols import BOS, EOS, PAD, SYMBOLS, UNK
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,10 @@ SPACE = "▁"  # how SentencePiece writes a space
 BYTES = {f"<0x{byte:02X}>": byte for byte in range(256)}
 _TRAINING_SENTENCES = 1_000_000
 _COVERAGE = 0.9995  # SentencePiece gives the commonest characters a piece each, until they cover this much text
+
+# Where there are no spaces between words, each piece counts as one.
+IN_A_WORD = regex.compile(rf"(?!{letters_of(*UNSPACED)})[\p{{L}}\p{{N}}\p{{M}}'’]")
+_FIRST_BYTE, _LATER_BYTE = regex.compile("<0x[C-F][0-9A-F]>"), regex.compile("<0x[89AB][0-9A-F]>")
 
 
 class SubwordTokenizer:
@@ -146,3 +152,24 @@ def _without_rare_characters(texts: list[str], room: int) -> list[str]:
     )
     spaces = {ord(character): " " for character, _ in rare}
     return [text.translate(spaces) for text in texts]
+
+
+def words_of(tokens: Sequence[str]) -> list[tuple[str, list[int]]]:
+    """Each word or mark, and the places of its tokens. A word model's tokens are words already."""
+    if not any(token.startswith(SPACE) for token in tokens):
+        return [(token, [place]) for place, token in enumerate(tokens)]
+    characters: list[list[int]] = []  # the bytes of one character stay together
+    for place, token in enumerate(tokens):
+        if characters and _LATER_BYTE.fullmatch(token) and _FIRST_BYTE.fullmatch(tokens[characters[-1][0]]):
+            characters[-1].append(place)
+        else:
+            characters.append([place])
+    words: list[tuple[str, list[int]]] = []
+    for places in characters:
+        text, (last, earlier) = spelt([tokens[place] for place in places]), words[-1] if words else ("", [])
+        in_word = IN_A_WORD.match(last[-1:]) and IN_A_WORD.match(text)
+        if (last.isspace() or in_word) and text != SYMBOLS[EOS]:
+            words[-1] = last + text, earlier + places
+        else:
+            words.append((text, places))
+    return [(text.strip(), places) for text, places in words]

@@ -1,11 +1,17 @@
-"""A model's two tokenizers and its tags: learning them, and keeping them in a checkpoint."""
+"""A model's two tokenizers and its tags, and the ids that they give for many sentences."""
 
+from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from nmt.config.resolve import CorpusFacts
 from nmt.config.schema import TokenizerConfig
-from nmt.errors import InputError
+from nmt.messages import InputError
+from nmt.text import EOS, PAD
 from nmt.text.subwords import SubwordTokenizer
 from nmt.text.words import WhitespaceTokenizer, WordTokenizer
 
@@ -47,6 +53,8 @@ class Tokenizers:
     target: Tokenizer
     tags: tuple[str, ...] = ()
     directions: tuple[Direction, ...] = (Direction(),)  # the main one first
+    # Of the corpus that they were made for, so that a module which gets them can resolve its settings. Never stored.
+    corpus: CorpusFacts | None = field(default=None, compare=False)
 
     @classmethod
     def train(cls, sources: Sequence[str], targets: Sequence[str], config: TokenizerConfig) -> Self:
@@ -80,8 +88,9 @@ class Tokenizers:
         """For training in these directions. The tags that it has already keep their order."""
         directions = tuple(dict.fromkeys(directions))
         languages = [f"to:{direction.target}" for direction in directions]
-        steered = len(set(languages)) > 1 or any(tag.startswith("to:") for tag in self.tags)
-        tags = dict.fromkeys([*self.tags, *languages * steered, *corpus_tags])
+        if len(set(languages)) == 1 and not any(tag.startswith("to:") for tag in self.tags):
+            languages = []  # a model of one direction needs no steering
+        tags = dict.fromkeys([*self.tags, *languages, *corpus_tags])
         return replace(self, tags=tuple(tags), directions=directions)
 
     def direction(self, to: str | None) -> Direction:
@@ -91,10 +100,10 @@ class Tokenizers:
             return known[to] if to else self.directions[0]
         from nmt.text.languages import closest  # only now, to keep the start quick
 
-        if len(found := closest(str(to), {code: code for code in known})) != 1:
+        if len(matching := closest(str(to), {code: code for code in known})) != 1:
             names = ", ".join(dict.fromkeys(direction.target for direction in self.directions))
             raise InputError(f"This model cannot translate into {to!r}; it translates into {names}")
-        return known[found[0]]
+        return known[matching[0]]
 
     def tag_ids(self, to: str | None, corpus_tag: str | None = None) -> list[int]:
         wanted = f"to:{self.direction(to).target}", corpus_tag
@@ -103,3 +112,44 @@ class Tokenizers:
 
 def _restore(name: str, **arguments: Any) -> Tokenizer:
     return _KINDS[name](**arguments)
+
+
+@dataclass(frozen=True)
+class Sequences:
+    ids: np.ndarray  # all sentences end to end, each closed by EOS
+    offsets: np.ndarray  # sentence i is ids[offsets[i] : offsets[i + 1]]
+
+    @classmethod
+    def of(cls, sentences: Iterable[Sequence[int]]) -> Self:
+        ids, offsets = array("i"), array("q", [0])
+        for sentence in sentences:
+            ids.extend(sentence)
+            ids.append(EOS)
+            offsets.append(len(ids))
+        return cls(np.asarray(ids), np.asarray(offsets))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def padded(self, rows: np.ndarray, longest: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Ids [rows, length] and lengths [rows]. Sentences over `longest` tokens are cut, and keep their EOS."""
+        lengths = self.lengths[rows] if longest is None else self.lengths[rows].clip(max=longest + 1)
+        columns = np.arange(lengths.max())
+        ids = np.where(columns < lengths[:, None], self.ids.take(self.offsets[rows, None] + columns, mode="clip"), PAD)
+        ids[np.arange(len(rows)), lengths - 1] = EOS
+        return ids.astype(np.int64), lengths
+
+    def with_pieces_split(self, halves: np.ndarray, chance: float, random: np.random.Generator) -> "Sequences":
+        """Subword dropout: undoes each piece's merge with this chance, then its halves' merges, and so on."""
+        ids, offsets = self.ids, self.offsets
+        fresh = np.ones(len(ids), bool)
+        while (split := fresh & (halves[ids, 0] != PAD) & (random.random(len(ids)) < chance)).any():
+            offsets = offsets + np.concatenate([[0], split.cumsum()])[offsets]
+            fresh = split.repeat(split + 1)
+            ids, parents = ids.repeat(split + 1), ids[split]
+            ids[fresh] = halves[parents].ravel()
+        return Sequences(ids, offsets)

@@ -1,4 +1,4 @@
-"""Back-translation (Sennrich et al., 2016a), in three stages that each resume.
+"""The runs of one job: one, or with back-translation (Sennrich et al., 2016a) three stages that each resume.
 
 A first model trains in both directions. It translates the monolingual text into the source language. The run itself
 then starts from its weights, with those pairs under a tag (Caswell et al., 2019).
@@ -7,22 +7,66 @@ then starts from its weights, with those pairs under a tag (Caswell et al., 2019
 import logging
 import signal
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from nmt.config.automatic import SEARCH_STAND_INS
-from nmt.config.ranges import first_device
+from nmt.config.parsing import first_device
+from nmt.config.resolve import SEARCH_STAND_INS
 from nmt.config.schema import Config, ExtraConfig
-from nmt.data.files import read_lines
-from nmt.data.mixture import BACK_TRANSLATED, read_monolingual
-from nmt.errors import Stopped
+from nmt.corpus.files import read_lines
+from nmt.corpus.identify import looks_like_sources
+from nmt.corpus.mixture import BACK_TRANSLATED, read_monolingual
+from nmt.experiments.runs import RunFolder, is_first_rank
+from nmt.inference.checkpoint import load_checkpoint
 from nmt.inference.translator import Translator
-from nmt.runs.folder import RunFolder
+from nmt.messages import InputError, Stopped
 from nmt.storage import write_lines
+from nmt.training.run import Run, dataset_as_in
 
 log = logging.getLogger(__name__)
 
 _CHUNK = 2000  # sentences that a kill may cost
+
+
+class Stages:
+    """Making one reads the first stage's input, and changes nothing on disk."""
+
+    def __init__(self, draft: Config, folder: RunFolder, resuming: bool) -> None:
+        self._draft, self._folder, self._resuming = draft, folder, resuming
+        self._only_run = self._first_run = None
+        if not monolingual_names(draft):
+            self._only_run = Run(draft, folder, resuming)
+        elif not (resuming and folder.first_stage.metrics_file.exists()):
+            log.info("Stage 1 of 3: a model of both directions")
+            self._first_run = Run(first_stage(draft), folder.first_stage, resuming)
+            for name in monolingual_names(draft):  # so that a bad file is refused before any training
+                if looks_like_sources(self._first_run.data.splits.train, read_monolingual(name, draft.data)):
+                    raise InputError(
+                        f"data.extra.{name}.monolingual is in the source language, and must be in the target"
+                    )
+        elif not folder.last.exists():  # or a changed corpus would be refused only after the back-translation
+            _ = dataset_as_in(load_checkpoint(folder.first_stage.best), first_stage(draft)).parts
+        self.config = self._only_run.config if self._only_run else draft
+
+    def train(self, swept: dict[str, str]) -> Run:
+        if self._first_run:
+            self._first_run.train(swept)
+        run = self._only_run or self._last_run()
+        run.train(swept)
+        return run
+
+    def _last_run(self) -> Run:
+        draft, folder = self._draft, self._folder
+        if is_first_rank():
+            log.info("Stage 2 of 3: back-translation")
+            back_translate(draft, folder)
+        wait_for_back_translations(draft, folder)
+        log.info("Stage 3 of 3: training on with those pairs")
+        run = Run(last_stage(draft, folder), folder, self._resuming, later_stage=True)
+        if is_first_rank():  # what was chosen is stored, but not the paths inside a folder that may move
+            typed = replace(run.config.data, extra=draft.data.extra)
+            folder.write_config(asdict(replace(run.config, data=typed, init_from=draft.init_from)))
+        return run
 
 
 def monolingual_names(config: Config) -> list[str]:
@@ -51,10 +95,10 @@ def back_translate(config: Config, folder: RunFolder) -> None:
         chunks = {first: parts / f"{first}.txt" for first in range(0, len(sentences), _CHUNK)}
         for first, path in chunks.items():
             if not path.exists():
-                found = translator.translate_n_best(
+                translations = translator.translate_n_best(
                     sentences[first : first + _CHUNK], to=translator.directions[0][0], first_line=first + 1
                 )
-                write_lines(path, [best.text for (best,) in found])
+                write_lines(path, [best.text for (best,) in translations])
             log.info(f"Back-translated {min(first + _CHUNK, len(sentences)):,} of {len(sentences):,} lines of {name}")
         write_lines(sources, (line for path in chunks.values() for line in read_lines(path, "utf-8")))
         for path in parts.iterdir():
@@ -73,8 +117,8 @@ def wait_for_back_translations(config: Config, folder: RunFolder) -> None:
 def last_stage(config: Config, folder: RunFolder) -> Config:
     extras = dict(config.data.extra)
     for name in monolingual_names(config):
-        own, files = extras[name], list(map(str, _files(folder, name)))
-        extras[name] = ExtraConfig(path=files, weight=own.weight, tag=own.tag or BACK_TRANSLATED, synthetic=True)
+        typed, files = extras[name], list(map(str, _files(folder, name)))
+        extras[name] = ExtraConfig(path=files, weight=typed.weight, tag=typed.tag or BACK_TRANSLATED, synthetic=True)
     return replace(config, data=replace(config.data, extra=extras), init_from=str(folder.first_stage.best))
 
 

@@ -1,51 +1,28 @@
-"""Starting a run from another's weights, with a vocabulary that can write the new corpus."""
+"""Starting from weights learnt elsewhere: another run's, with a vocabulary that can write the new corpus, or word
+vectors in the text format of GloVe, word2vec and fastText.
+"""
 
 import logging
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nmt.config.schema import Config
-from nmt.errors import InputError
+from nmt.config.schema import ModelConfig
 from nmt.inference.checkpoint import Checkpoint
-from nmt.model.building import build_model
-from nmt.text.languages import same_language
-from nmt.text.symbols import SYMBOLS
+from nmt.messages import InputError
+from nmt.model.protocol import Embedding, Model
+from nmt.model.registry import build_model
+from nmt.text import SYMBOLS
 from nmt.text.tokenizers import Tokenizer, Tokenizers
 from nmt.training.datamodule import TranslationDataModule
 
 log = logging.getLogger(__name__)
 
 _SIDES = ("source", "target")
-_SHOWN = 8
-
-
-def with_architecture_of(checkpoint: Checkpoint, config: Config) -> Config:
-    """Keeps what the weights depend on. Dropout and all else are the new run's."""
-    old, own = checkpoint.header.config, config.tokenizer
-    dropouts = {name: value for name, value in asdict(config.model).items() if name.endswith("dropout")}
-    tokenizer = replace(old.tokenizer, dropout=own.dropout * (old.tokenizer.name == "subword"), extend=own.extend)
-    settled = ["tokenizer.vocab_size", *(f"model.{name}" for name in asdict(old.model) if name not in dropouts)]
-    settled += ["tokenizer.dropout"] * (tokenizer.name != "subword")
-    auto = [key for key in config.auto if key not in settled]
-    return replace(config, model=replace(old.model, **dropouts), tokenizer=tokenizer, auto=auto)
-
-
-def with_languages_of(parent: Checkpoint, data: TranslationDataModule) -> TranslationDataModule:
-    """The parent's languages carry over, unless the user or the corpus names others, or the text is not in them."""
-    old = parent.header.config.data
-    pairs = list(zip(data.splits.languages, (old.source_lang, old.target_lang), strict=True))
-    if any(b and not a for a, b in pairs) and all(same_language(a, b) for a, b in pairs if a and b):
-        config = data.config.with_languages(old.source_lang, old.target_lang)
-        with_languages = TranslationDataModule(config, inherited=data.inherited)
-        try:
-            return with_languages if with_languages.splits else data
-        except InputError:
-            log.warning(
-                "The text does not seem to be in the checkpoint's languages: set data.source_lang and data.target_lang"
-            )
-    return data
+_EXAMPLES = 8
 
 
 def extended(parent: Checkpoint, data: TranslationDataModule) -> Checkpoint:
@@ -61,7 +38,7 @@ def extended(parent: Checkpoint, data: TranslationDataModule) -> Checkpoint:
         if added := getattr(new, side).vocabulary[len(getattr(old, side).vocabulary) :]:
             name = "vocabulary" if config.joint else f"{side} vocabulary"
             log.info(
-                f"Added {len(added):,} tokens to the {name} (tokenizer.extend), such as {' '.join(added[:_SHOWN])}"
+                f"Added {len(added):,} tokens to the {name} (tokenizer.extend), such as {' '.join(added[:_EXAMPLES])}"
             )
     return replace(parent, header=replace(parent.header, tokenizers=new), weights=_grown(parent, new, data.config.seed))
 
@@ -73,7 +50,8 @@ def _grown(parent: Checkpoint, new: Tokenizers, seed: int) -> dict[str, Tensor]:
     if new.sizes == old.sizes:
         return weights
     for index, side in enumerate(_SIDES):
-        sizes = [size + (place == index or config.tie_embeddings == "all") for place, size in enumerate(old.sizes)]
+        is_tied = config.tie_embeddings == "all"
+        sizes = [size + 1 if place == index or is_tied else size for place, size in enumerate(old.sizes)]
         for name, probe in build_model(config, *sizes).state_dict().items():
             table = parent.weights[name]
             for dim in (dim for dim in range(table.dim()) if probe.size(dim) != table.size(dim)):
@@ -93,3 +71,42 @@ def _rows(table: Tensor, old: Tokenizer, new: Tokenizer, tags: int, seed: int) -
         if pieces := old.spelling(new.vocabulary[index]):
             rows[index] = table[pieces].mean(dim=0)
     return rows
+
+
+@torch.no_grad()
+def load_word_vectors(model: Model, config: ModelConfig, tokenizers: Tokenizers) -> None:
+    for side, tokenizer in (("source", tokenizers.source), ("target", tokenizers.target)):
+        if not (path := getattr(config, f"{side}_vectors")):
+            continue
+        if not isinstance(embedding := getattr(model, f"{side}_embedding", None), Embedding):
+            raise InputError(f"model.{side}_vectors needs a model whose {side}_embedding is an nmt.plugins.Embedding")
+        vectors = read_vectors(path, tokenizer.vocabulary, config.embedding_size, tokenizer.lowercase)
+        weight = embedding.table.weight
+        weight[list(vectors)] = torch.from_numpy(np.stack(list(vectors.values()))).to(weight) / embedding.scale
+        log.info(f"{path}: vectors for {len(vectors):,} of {len(tokenizer.vocabulary):,} tokens")
+
+
+def read_vectors(path: str, vocabulary: Sequence[str], size: int, lowercase: bool) -> dict[int, np.ndarray]:
+    """The vector of each id whose word the file has. The file is streamed, since it may run to gigabytes."""
+    ids = {word.lower() if lowercase else word: index for index, word in enumerate(vocabulary)}
+    vectors: dict[int, np.ndarray] = {}
+    try:
+        with open(path, encoding="utf-8-sig", newline="\n") as file:
+            for number, line in enumerate(file, start=1):
+                word, _, rest = line.replace("\t", " ").partition(" ")
+                index = ids.get(word.lower() if lowercase else word)
+                if index is None or (index in vectors and word not in ids):  # the exact spelling wins
+                    continue
+                values = rest.split()
+                if len(values) == size:
+                    vectors[index] = np.array(values, np.float32)
+                elif (number > 1 or len(values) != 1) and (len(values) < size or not vectors):
+                    # Neither word2vec's line of counts, nor one of GloVe's words with spaces in them.
+                    raise InputError(f"{path}:{number} has {len(values)} numbers, but model.embedding_size is {size}")
+    except InputError:
+        raise
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as word vectors in UTF-8 text: {error}") from error
+    if not vectors:
+        raise InputError(f"{path} has a vector for none of the vocabulary's words")
+    return vectors

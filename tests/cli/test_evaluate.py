@@ -7,7 +7,7 @@ import pytest
 import sacrebleu
 
 from nmt import Translator
-from tests.data.test_reader import DEMO_PAIRS
+from tests.corpus.test_reader import DEMO_PAIRS
 from tests.support import call, lines_of, read_json, reversal_pairs, train, write_pairs
 
 
@@ -26,7 +26,9 @@ def sacrebleu_command(*references):
 def test_training_evaluation_and_the_sacrebleu_command_give_one_score(barely_trained):
     run, metrics = read_json(barely_trained / "metrics.json"), evaluate(f"checkpoint={barely_trained}")
     assert 0 < metrics["test/bleu"] < 100
-    assert all(metrics[tag] == value for tag, value in run.items() if tag.startswith("test/"))
+    for tag in (tag for tag in run if tag.startswith("test/")):
+        summed_in_fp32 = tag in ("test/loss", "test/perplexity")
+        assert metrics[tag] == (pytest.approx(run[tag], rel=1e-5) if summed_in_fp32 else run[tag]), tag
     scores = [metrics["test/bleu"], metrics["test/chrf"]]
     assert sacrebleu_command("out/references.txt") == pytest.approx(scores, abs=1e-4)
 

@@ -7,7 +7,7 @@ import pytest
 
 from nmt import InputError, Translator, load_config
 from nmt.config.parsing import flatten
-from nmt.model.building import build_model
+from nmt.model.registry import build_model
 from tests.support import ROOT, call
 
 CHOICES = [f"{p.parent.name}={p.stem}" for p in sorted(ROOT.glob("conf/*/*.yaml")) if not p.stem.startswith("_")]

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from nmt import Translator
-from nmt.runs.folder import RunFolder
-from tests.support import call, read_json, weights_of
+from nmt.experiments.runs import RunFolder
+from tests.support import assert_same_weights, call, read_json
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 CORPUS = f"data.path={FORMAT_1 / 'pairs.tsv'}"
@@ -28,18 +28,18 @@ def test_a_finished_run_still_resumes_and_ranks():
 
 
 @pytest.mark.parametrize("name", ["stopped", "killed"])  # by SIGTERM within an epoch; during the final validation
-def test_a_stopped_run_ends_where_that_release_ended_unbroken(name):
+def test_a_stopped_run_resumes_to_its_end(name):
     shutil.copytree(FORMAT_1 / name, "run")
     Path("run/checkpoints/best.ckpt").unlink()  # so that only a validation of the resumed run can replace it
     result = call("train", "resume=run", CORPUS)
     assert result.code == 0 and "never validated" not in result.out
     assert torch.load("run/checkpoints/best.ckpt")["global_step"] > 11
-    expected = weights_of(FORMAT_1 / "unbroken/last.ckpt")
-    torch.testing.assert_close(weights_of("run/checkpoints/last.ckpt"), expected, rtol=0, atol=0.02)
+    before, after = (torch.load(folder / "checkpoints/last.ckpt") for folder in (FORMAT_1 / name, Path("run")))
+    states = [checkpoint["optimizer_states"][0]["state"].values() for checkpoint in (before, after)]
+    steps = [max(state["step"] for state in of_each_weight) for of_each_weight in states]
+    assert steps[1] - steps[0] == after["global_step"] - before["global_step"]  # the optimiser went on where it was
     if name == "killed":
-        torch.testing.assert_close(
-            weights_of("run/checkpoints/best.ckpt"), weights_of(FORMAT_1 / "unbroken/last.ckpt"), rtol=0, atol=0
-        )
+        assert_same_weights("run/checkpoints/best.ckpt", FORMAT_1 / "unbroken/last.ckpt")
 
 
 def test_a_finished_sweep_is_not_trained_again():

@@ -6,9 +6,8 @@ import pytest
 import torch
 from matplotlib import font_manager
 
-from nmt import InputError, Translation, Translator
-from nmt.plots import fonts
-from nmt.text.symbols import UNK
+from nmt import InputError, Translation, Translator, plots
+from nmt.text import UNK
 from tests.inference.test_format_1 import FORMAT_1
 
 
@@ -73,7 +72,7 @@ def test_a_translation_that_reaches_the_limit_and_a_sentence_that_is_no_text_are
 def test_pictures_use_an_installed_font_that_has_the_script(monkeypatch):
     stix = str(Path(matplotlib.get_data_path(), "fonts/ttf/STIXGeneral.ttf"))  # it has a letter that DejaVu lacks
     monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [stix])
-    monkeypatch.setattr(fonts, "_installed", fonts._installed.__wrapped__)
+    monkeypatch.setattr(plots, "_installed", plots._installed.__wrapped__)
     Translation("", 0, 0, ["の"], ["no"], np.ones((1, 1))).save_attention("map.svg")
     assert "STIXGeneral" in Path("map.svg").read_text("utf-8")
 

@@ -1,16 +1,12 @@
 """The models against the papers' equations, written out for one sentence at a time in float64."""
 
-import itertools
-
 import pytest
 import torch
 import torch.nn.functional as F
 
-from nmt.config.schema import LossConfig
-from nmt.config.upgrade import upgrade
-from nmt.text.symbols import BOS, EOS, PAD
-from nmt.training.objective import Objective
-from tests.support import batch_of, gradients, padded, random_sentences, tiny_model
+from nmt.config.schema import LossConfig, upgrade
+from nmt.text import BOS, EOS, PAD
+from tests.support import batch_of, gradients, loss_of, padded, random_sentences, tiny_model
 
 ARCHITECTURES = ["bahdanau", "luong"]
 
@@ -91,13 +87,12 @@ def plain_batch(model, architecture, attention, batch, forced):
 def test_logits_and_gradients_follow_the_equations(architecture, attention, layer_norm):
     model, batch = tiny_model(architecture, attention=attention, layer_norm=layer_norm), batch_of()
     real = batch.target != PAD
-    logits = model(batch.source, batch.source_lengths, batch.target)
+    logits = model(batch.source, batch.target)
     torch.testing.assert_close(logits[real], plain_batch(model, architecture, attention, batch, [True] * 9))
-    for forced, fast in itertools.product(([True] * 9, [True, False, True] * 3), (False, True)):
+    for forced in ([True] * 9, [True, False, True] * 3):
         expected = plain_batch(model, architecture, attention, batch, forced)
         expected_loss = F.cross_entropy(expected, batch.target[real], reduction="sum", label_smoothing=0.1)
-        objective = Objective(model, LossConfig(label_smoothing=0.1, rdrop=0), fast)
-        loss = objective(batch.source, batch.target, forced, batch.scored)
+        loss = loss_of(model, batch, forced, LossConfig(label_smoothing=0.1, rdrop=0))
         torch.testing.assert_close(loss, expected_loss)
         torch.testing.assert_close(gradients(model, loss), gradients(model, expected_loss))
 
@@ -115,9 +110,9 @@ def test_padding_and_batch_order_change_nothing(architecture, changes):
     model = tiny_model(architecture, **changes)
     sources, targets = random_sentences([2, 9, 4]), random_sentences([7, 1, 3], seed=1)
     for order in ([0, 1, 2], [2, 0, 1]):
-        together = model(*padded([sources[i] for i in order]), padded([targets[i] for i in order])[0])
+        together = model(padded([sources[i] for i in order]), padded([targets[i] for i in order]))
         for logits, i in zip(together, order, strict=True):
-            (alone,) = model(*padded([sources[i]]), padded([targets[i]])[0])
+            (alone,) = model(padded([sources[i]]), padded([targets[i]]))
             torch.testing.assert_close(logits[: len(alone)], alone)
 
 
@@ -127,8 +122,7 @@ def test_half_precision_is_finite_and_ignores_padding(architecture, dtype):
     model, batch = tiny_model(architecture).float(), batch_of((60, 1), (1, 40))
     with torch.autocast("cpu", dtype):
         weights = model.step(batch.target[:, 0], model.start(batch.source)).attention
-        objective = Objective(model, LossConfig(0.1, 0), fast=True)
-        loss = objective(batch.source, batch.target, [False] * 99, batch.scored)
+        loss = loss_of(model, batch, [False] * 99, LossConfig(0.1, 0))
     assert weights[batch.source == PAD].eq(0).all() and loss.isfinite()
     assert all(gradient.isfinite().all() for gradient in gradients(model, loss).values())
 
@@ -137,7 +131,7 @@ def test_half_precision_is_finite_and_ignores_padding(architecture, dtype):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_each_dropout_acts_in_training_only(architecture, key):
     model, batch = tiny_model(architecture, **{key: 0.5}), batch_of()
-    inputs = batch.source, batch.source_lengths, batch.target
+    inputs = batch.source, batch.target
     assert not torch.equal(model(*inputs), model(*inputs))
     assert torch.equal(model.eval()(*inputs), tiny_model(architecture)(*inputs))
 

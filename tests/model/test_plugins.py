@@ -9,16 +9,13 @@ import torch.nn.functional as F
 from torch import nn
 
 from nmt import InputError, Translator
-from nmt.config.schema import LossConfig
-from nmt.model.attention import ATTENTIONS, Additive
+from nmt.experiments.runs import RunFolder, changed_input
+from nmt.inference.torch_backend import TorchDecoding
+from nmt.model.attention import ATTENTIONS
 from nmt.model.registry import ARCHITECTURES
 from nmt.plugins import register_architecture
-from nmt.runs.folder import RunFolder
-from nmt.runs.inputs import changed_input
-from nmt.search.forced import force
-from nmt.search.torch_decoding import TorchDecoding
-from nmt.training.objective import Objective
-from tests.support import TINY, batch_of, blocks, call, finish, gradients, read_json, start, tiny_model, train
+from nmt.search.decoding import force
+from tests.support import TINY, batch_of, blocks, call, finish, gradients, loss_of, read_json, start, tiny_model, train
 
 ATTENTION, ARCHITECTURE = blocks("docs/extending.md", "python")
 
@@ -75,38 +72,6 @@ def test_the_manuals_attention_function_from_an_installed_package(corpus):
     assert result.out.split("\n") == [*translator.translate(["ba ca"]), ""] and result.out.strip()
 
 
-class Unusual(Additive):
-    """Torch's layers with the options that nmt's own models never use."""
-
-    def __init__(self, config):
-        super().__init__(config)
-        self.tables = nn.ModuleList(
-            nn.Embedding(9, 3, **options) for options in ({}, {"padding_idx": -8}, {"scale_grad_by_freq": True})
-        )
-        self.frozen = nn.Embedding(9, 3).requires_grad_(False)
-        self.cell, self.vector = nn.LSTMCell(8, 8, bias=False), nn.Parameter(torch.randn(3))
-
-    def score(self, query, keys):
-        places = torch.arange(keys.size(1)) // 2
-        keys = keys + sum(table(places) for table in [*self.tables, self.frozen])
-        keys = keys + F.linear(self.tables[0](places[0]), self.tables[0].weight)[:3]
-        query = F.linear(input=self.cell(query)[0], weight=self.U.weight).relu_()
-        return F.linear(torch.tanh(keys + query.unsqueeze(1)), self.vector) + self.v(keys).squeeze(2)
-
-
-def trainable_gradients(model, fast):
-    batch = batch_of()
-    model.zero_grad()
-    Objective(model, LossConfig(0.1, 0), fast)(batch.source, batch.target, [True, False] * 5, batch.scored).backward()
-    return {name: weight.grad for name, weight in model.named_parameters() if weight.requires_grad}
-
-
-def test_the_speed_ups_fall_back_on_what_they_do_not_know():
-    ATTENTIONS["unusual"] = Unusual
-    model = tiny_model(attention="unusual")
-    torch.testing.assert_close(trainable_gradients(model, fast=True), trainable_gradients(model, fast=False))
-
-
 class Capped(nn.Linear):
     def forward(self, features):
         return super().forward(features).tanh()
@@ -119,12 +84,12 @@ def test_search_and_training_go_through_the_output_layers_own_forward(how):
         model.output.register_forward_hook(lambda _, __, logits: logits.tanh())
     else:
         model.output.__class__ = Capped
-    logits = model(batch.source, batch.source_lengths, batch.target)
+    logits = model(batch.source, batch.target)
     losses = F.cross_entropy(logits.mT, batch.target, ignore_index=0, reduction="none").sum(dim=1)
     with torch.no_grad():
         forced, _ = force(TorchDecoding.start([model], batch.source, [0]), batch.target.numpy(), batch.source.size(1))
     torch.testing.assert_close(torch.from_numpy(forced), -losses.float())
-    loss = Objective(model, LossConfig(0, 0), fast=True)(batch.source, batch.target, [True] * 9, batch.scored)
+    loss = loss_of(model, batch, [True] * 9)
     torch.testing.assert_close(gradients(model, loss), gradients(model, losses.sum()))
 
 

@@ -6,11 +6,8 @@ import torch
 from torch import nn
 
 from nmt import Translator
-from nmt.config.schema import LossConfig
-from nmt.model.dropout import Dropout
-from nmt.model.protocol import previous_tokens, unroll
-from nmt.text.symbols import PAD
-from nmt.training.objective import Objective
+from nmt.model.protocol import Model, previous_tokens
+from nmt.text import PAD
 from tests.support import batch_of, gradients, read_json, tiny_model, train
 
 
@@ -64,14 +61,14 @@ def test_it_is_torchs_transformer_and_shows_its_last_layers_attention(model):
         src_key_padding_mask=padding,
         memory_key_padding_mask=padding,
     )
-    torch.testing.assert_close(model(batch.source, batch.source_lengths, batch.target), features @ table.T)
+    torch.testing.assert_close(model(batch.source, batch.target), features @ table.T)
     first = model.step(previous_tokens(batch.target)[:, 0], model.start(batch.source))
     torch.testing.assert_close(first.attention, last(*asked[0], key_padding_mask=padding)[1][:, 0])
 
 
 def test_cached_steps_equal_all_positions_at_once(model):
     batch = batch_of()
-    stepped, at_once = unroll(model, batch.source, batch.target, [True] * 9), model.features(batch.source, batch.target)
+    stepped, at_once = Model.features(model, batch.source, batch.target), model.features(batch.source, batch.target)
     torch.testing.assert_close(stepped, at_once)
     torch.testing.assert_close(*(gradients(model, features.sin().sum()) for features in (stepped, at_once)))
 
@@ -82,24 +79,6 @@ def test_bf16_gives_nearly_the_features_of_float64(model):
     with torch.autocast("cpu", torch.bfloat16):
         mixed = model.float().features(batch.source, batch.target)
     torch.testing.assert_close(mixed.double(), exact, atol=0.1, rtol=0)
-
-
-@pytest.mark.parametrize("forced", [[True] * 9, [True, False] * 5])
-def test_the_fast_path_gives_the_plain_gradients_at_any_teacher_forcing(model, forced):
-    batch, config = batch_of(), LossConfig(0.1, 0)
-    losses = (
-        Objective(model, config, fast)(batch.source, batch.target, forced, batch.scored) for fast in (True, False)
-    )
-    torch.testing.assert_close(*(gradients(model, loss) for loss in losses))
-
-
-@pytest.mark.parametrize("chance", [0.1, 0.7])
-def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(chance):
-    torch.manual_seed(0)
-    kept = Dropout(chance)(torch.ones(20_001, 4))
-    assert (kept == 0).float().mean(dim=0).tolist() == pytest.approx([chance] * 4, abs=0.015)
-    assert kept.unique().tolist() == pytest.approx([0, 1 / (1 - chance)])
-    assert Dropout(chance).eval()(kept) is kept
 
 
 def test_it_learns_and_joins_a_recurrent_model_in_an_ensemble(trained):

@@ -7,14 +7,12 @@ import sacrebleu
 import torch
 
 from nmt import load_config
+from nmt.inference.torch_backend import CapturedGreedy, TorchDecoding
 from nmt.search.beam import beam_search
-from nmt.search.forced import force
-from nmt.search.graph_greedy import CapturedGreedy
-from nmt.search.mbr import most_typical
-from nmt.search.rules import Rules
-from nmt.search.sampling import FLOOR, sample
-from nmt.search.torch_decoding import TorchDecoding
-from nmt.text.symbols import BOS, EOS, PAD
+from nmt.search.decoding import Rules, force
+from nmt.search.greedy import greedy_search
+from nmt.search.sampling import FLOOR, most_typical, sample
+from nmt.text import BOS, EOS, PAD
 from tests.support import config_of, padded, random_sentences, tiny_model
 
 SOURCES = random_sentences([1, 7, 3, 5, 2], vocabulary=6)
@@ -34,13 +32,13 @@ def models(request):
 
 
 def begin(models, sources=SOURCES):
-    return TorchDecoding.start(models, padded(sources)[0], (PAD, BOS))
+    return TorchDecoding.start(models, padded(sources), (PAD, BOS))
 
 
 def log_probability(models, source, ids, ended=True):
     """From the models' training-time forward pass."""
-    target = padded([ids])[0][:, : len(ids) + ended]
-    probabilities = torch.stack([model(*padded([source]), target)[0].softmax(-1) for model in models]).mean(0)
+    target = padded([ids])[:, : len(ids) + ended]
+    probabilities = torch.stack([model(padded([source]), target)[0].softmax(-1) for model in models]).mean(0)
     return probabilities.gather(1, target.T).log().sum().item()
 
 
@@ -55,8 +53,9 @@ def best_of(lists):
     return [best for (best,) in lists]
 
 
-def test_beam_one_and_the_fixed_shape_search_take_the_likeliest_token_at_each_step(models):
-    greedy = best_of(beam_search(begin(models), RULES, 1, 1.0))
+def test_greedy_beam_one_and_the_fixed_shape_search_take_the_likeliest_token_at_each_step(models):
+    greedy = greedy_search(begin(models), RULES)
+    assert_same(best_of(beam_search(begin(models), RULES, 1, 1.0)), greedy)
     for source, limit, found in zip(SOURCES, LIMITS, greedy, strict=True):
         ids = []
         while len(ids) < limit and EOS not in ids:
@@ -65,9 +64,9 @@ def test_beam_one_and_the_fixed_shape_search_take_the_likeliest_token_at_each_st
             )
         assert found.ids == [x for x in ids if x != EOS]
     captured = CapturedGreedy(max_graphs=1)
-    assert_same(best_of(captured(begin(models), RULES)), greedy)
-    assert_same(best_of(captured(begin(models, SOURCES[::-1]), Rules(LIMITS[::-1].copy()))), greedy[::-1])
-    assert_same(best_of(captured(begin(models, SOURCES[:1]), Rules(LIMITS[:1]))), greedy[:1])
+    assert_same(captured(begin(models), RULES), greedy)
+    assert_same(captured(begin(models, SOURCES[::-1]), Rules(LIMITS[::-1].copy())), greedy[::-1])
+    assert_same(captured(begin(models, SOURCES[:1]), Rules(LIMITS[:1])), greedy[:1])
 
 
 @pytest.mark.parametrize("penalty", [0, 0.6, 1])
@@ -84,7 +83,7 @@ def test_a_hypothesis_scores_what_it_scores_when_forced(models):
         expected = pytest.approx([log_probability(models, source, one.ids) for one in found], abs=1e-4)
         assert [one.log_probability for one in found] == expected
         forced, _ = force(
-            begin(models, [source] * len(found)), padded([one.ids for one in found])[0].numpy(), len(source) + 1
+            begin(models, [source] * len(found)), padded([one.ids for one in found]).numpy(), len(source) + 1
         )
         assert forced.tolist() == expected
 
@@ -122,9 +121,7 @@ def test_a_model_that_wants_to_write_nothing_visible_must_write_something():
     assert {tuple(one.ids) for (one,) in beam_search(begin([model]), RULES, 1, 1.0)} == {(4,)}
     blank_is_4 = Rules(LIMITS + 9, invisible=(4,))
     assert all(best.ids[-1] != 4 for (best,) in beam_search(begin([model]), blank_is_4, 9, 0))
-    assert_same(
-        best_of(CapturedGreedy(1)(begin([model]), blank_is_4)), best_of(beam_search(begin([model]), blank_is_4, 1, 1))
-    )
+    assert_same(CapturedGreedy(1)(begin([model]), blank_is_4), best_of(beam_search(begin([model]), blank_is_4, 1, 1)))
 
 
 def test_the_length_limit_and_the_repeats_follow_the_source():

@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt.data.presets import DEMO
-from nmt.data.sequences import Sequences
+from nmt.corpus.files import DEMO
+from nmt.text import BOS, EOS, PAD, UNK
 from nmt.text.normalize import clean, visible
-from nmt.text.symbols import BOS, EOS, PAD, UNK
-from nmt.text.tokenizers import Tokenizers
+from nmt.text.tokenizers import Sequences, Tokenizers
 from nmt.text.words import WordTokenizer
 from tests.support import config_of, lines_of
 

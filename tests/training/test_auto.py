@@ -1,15 +1,16 @@
 """experiment=auto"""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from nmt import load_config
+from nmt.config.resolve import resolve
+from nmt.corpus.mixture import Dataset
+from nmt.experiments.runs import RunFolder
 from nmt.inference.checkpoint import load_checkpoint
-from nmt.runs.folder import RunFolder
-from nmt.training import TranslationDataModule
-from nmt.training.corpus_size import sized_to_corpus
-from nmt.training.fine_tuning import with_architecture_of
+from nmt.training import TranslationDataModule, TranslationModule
 from tests.support import (
     call,
     reversal_pairs,
@@ -26,7 +27,7 @@ def test_autos_length_follows_what_is_typed(override, steps):
         load_config("experiment=auto", "data.split_by=pair", override),
         pairs=[("ba ca", "abcdefghi " * 3 + "abcdef")] * 125,
     )
-    assert sized_to_corpus(data).config.trainer["max_steps"] == pytest.approx(steps, rel=0.01)
+    assert data.config.trainer["max_steps"] == pytest.approx(steps, rel=0.01)
 
 
 def test_auto_chooses_from_the_corpus_and_stores_its_choices_and_an_override_wins():
@@ -46,11 +47,10 @@ def test_auto_chooses_from_the_corpus_and_stores_its_choices_and_an_override_win
 
 
 def test_auto_keeps_a_parents_sizes_and_otherwise_follows_the_corpus(barely_trained):
-    pairs, parent = reversal_pairs(100), load_checkpoint(barely_trained)
-    own, inherited = (
-        sized_to_corpus(TranslationDataModule(config, pairs=pairs)).config.model
-        for config in (load_config("experiment=auto"), with_architecture_of(parent, load_config("experiment=auto")))
-    )
+    draft, parent = load_config("experiment=auto"), load_checkpoint(barely_trained).header.config
+    facts = Dataset(replace(draft.data, max_examples=100)).facts(draft)
+    own, inherited = resolve(draft, facts).model, resolve(draft, facts, parent).model
+    assert resolve(resolve(draft, facts), facts) == resolve(draft, facts) != draft
     assert (own.embedding_size, inherited.embedding_size) == (128, 16) and own.dropout == inherited.dropout == 0.3
 
 
@@ -60,4 +60,12 @@ def test_auto_teaches_copying_where_validation_keeps_names_and_training_does_not
     write_pairs(Path("train.tsv"), [(a + in_train, b + in_train) for a, b in pairs[:100]])
     write_pairs(Path("val.tsv"), [(a + in_val, b + in_val) for a, b in pairs[100:]])
     config = load_config("experiment=auto", "data.train=train.tsv", "data.val=val.tsv", "data.joined=0")
-    assert sum(part.size for part in sized_to_corpus(TranslationDataModule(config)).parts[1:]) == added
+    assert sum(part.size for part in TranslationDataModule(config).parts[1:]) == added
+
+
+def test_auto_measures_the_corpus_from_python_too(corpus):
+    from_file, draft = load_config("experiment=auto", f"data.path={corpus}"), load_config("experiment=auto")
+    module = TranslationModule(draft, TranslationDataModule(draft, pairs=reversal_pairs(200)).tokenizers)
+    for config in (from_file, module.config):
+        assert (config.model.dropout, config.data.batch_tokens, config.trainer["max_steps"]) == (0.3, 1000, 200)
+    assert module.model.decoder.dropout.p == 0.3 != draft.model.dropout

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from nmt import Translator, load_config
-from nmt.errors import Stopped
-from nmt.runs.folder import RunFolder
-from nmt.training import back_translation, pipeline
+from nmt.experiments.runs import RunFolder
+from nmt.messages import Stopped
+from nmt.training import back_translation, run
 from tests.support import (
     TINY,
     assert_same_weights,
@@ -38,7 +38,7 @@ def test_back_translation_resumes_from_every_stage(corpus, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(back_translation, "write_lines", copying(back_translation.write_lines))
-        patch.setattr(pipeline.EpochReport, "on_validation_end", copying(pipeline.EpochReport.on_validation_end))
+        patch.setattr(run.EpochReport, "on_validation_end", copying(run.EpochReport.on_validation_end))
         result = train("run", corpus, *BACK)
     assert "tagged back-translated" in result.out and lines_of("run/back-translation/news.target") == news
     written = lines_of("run/back-translation/news.source")

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from nmt.runs.folder import RunFolder
+from nmt.experiments.runs import RunFolder
 from tests.support import (
     TINY,
     call,
@@ -26,7 +26,9 @@ def test_two_ranks_give_one_processs_gradients_and_bleu():
     write_pairs(Path("val.tsv"), reversal_pairs(600, seed=1))
     settings = "data.train=train.tsv", "data.val=val.tsv", "model.dropout=0", "trainer.precision=64-true"
     settings += "trainer.max_epochs=2", "trainer.gradient_clip_val=null"
-    two = start("train", *TINY, *settings, "trainer.devices=2", "trainer.logger=true", "hydra.run.dir=two")
+    strategy = "trainer.strategy._target_=lightning.pytorch.strategies.DDPStrategy"
+    settings += ("data.test=val.tsv",)
+    two = start("train", *TINY, *settings, "trainer.devices=2", strategy, "trainer.logger=true", "hydra.run.dir=two")
     train("one", "null", *settings)
     result = finish(two)
     assert result.code == 0 and result.out.count("epoch 2/2") == 1 and "Warning" not in result.out, result.out
@@ -36,6 +38,8 @@ def test_two_ranks_give_one_processs_gradients_and_bleu():
     torch.testing.assert_close(*(checkpoint["state_dict"] for checkpoint in last))
     first, second = read_json("one/metrics.json"), read_json("two/metrics.json")
     assert first["val/bleu"] == second["val/bleu"] > 0
+    assert first["test/chrf"] == second["test/chrf"] > 0
+    assert lines_of("one/test/hypotheses.txt") == lines_of("two/test/hypotheses.txt")
     assert first["val/perplexity"] == pytest.approx(second["val/perplexity"], rel=1e-5)
     assert lines_of("one/validation/hypotheses.txt") == lines_of("two/validation/hypotheses.txt")
     assert len({path.name.split(".")[-2] for path in Path("two").glob("events.*")}) == 1  # named by process id

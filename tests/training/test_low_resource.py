@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nmt.runs.folder import RunFolder
+from nmt.experiments.runs import RunFolder
 from tests.support import call, lines_of, read_json, reversal_pairs, train, write_pairs
 
 

@@ -2,14 +2,17 @@ import warnings
 from pathlib import Path
 
 import pytest
+import sacrebleu
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.tuner import Tuner
+from torch.utils.data import DataLoader
 
 from nmt import InputError, Translator, load_config
 from nmt.config.schema import ScheduleConfig, TeacherForcingConfig
 from nmt.training import TranslationDataModule, TranslationModule
-from nmt.training.schedules import learning_rate_factor, teacher_forcing_ratio
-from tests.support import TINY, lines_of, reversal_pairs, write_pairs
+from nmt.training.optimizers import forcing_ratio_at, learning_rate_factor
+from tests.support import TINY, lines_of, read_json, reversal_pairs, write_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
@@ -57,8 +60,10 @@ class Watch(Callback):
     def __init__(self):
         self.rates, self.norms, self.biases = [], [], []
 
-    def on_train_batch_end(self, trainer, module, *_):
+    def on_train_batch_start(self, trainer, *_):
         self.rates.append(trainer.optimizers[0].param_groups[0]["lr"])
+
+    def on_train_batch_end(self, trainer, module, *_):
         self.norms.append(torch.nn.utils.get_total_norm([p.grad for p in module.parameters()]).item())
         self.biases.append(module.model.decoder.output.bias.detach().clone())
 
@@ -78,7 +83,7 @@ def test_the_schedule_clipping_and_averaging_reach_the_weights(corpus):
 def test_plateaus_cut_the_rate_and_teacher_forcing_decays():
     plateau, bleus = ScheduleConfig("plateau", 0, 0, 0.5, patience=2), [(bleu,) for bleu in (1, 3, 2, 3, 4, 1, 1)]
     assert [learning_rate_factor(plateau, 0, 9, bleus[:n]) for n in (3, 4, 6, 7)] == [1, 0.5, 0.5, 0.25]
-    assert [teacher_forcing_ratio(TeacherForcingConfig(1, 0.5), step, 3) for step in range(3)] == [1, 0.75, 0.5]
+    assert [forcing_ratio_at(TeacherForcingConfig(1, 0.5), step, 3) for step in range(3)] == [1, 0.75, 0.5]
 
 
 @pytest.mark.parametrize("header", ["", "2 16\n"], ids=["glove", "word2vec"])
@@ -96,7 +101,7 @@ def test_the_logged_loss_is_the_mean_over_each_steps_tokens_under_accumulation(c
         batches = []
 
         def on_train_batch_start(self, trainer, module, batch, _):
-            logits = module(batch.source, batch.source_lengths, batch.target)
+            logits = module(batch.source, batch.target)
             loss = torch.nn.functional.cross_entropy(logits.mT, batch.target, ignore_index=0, reduction="sum")
             self.batches.append([loss.item(), batch.tokens])
 
@@ -134,3 +139,61 @@ def test_training_on_under_a_plain_trainer_keeps_what_was_seen_out_of_the_test(t
     Trainer(**QUIET, max_steps=1).fit(module, data)
     held_out = lines_of(trained / "test/sources.txt") + lines_of(trained / "validation/sources.txt")
     assert {*data.splits.test.sources, *data.splits.val.sources} < set(held_out)
+
+
+@pytest.fixture
+def loaded(trained):
+    module = TranslationModule.load_from_checkpoint(trained)
+    return module, TranslationDataModule(module.config, module.tokenizers)
+
+
+def test_validate_returns_its_scores_and_predict_translates(trained, loaded):
+    trainer, metrics = Trainer(**QUIET), read_json(trained / "metrics.json")
+    (scores,) = trainer.validate(*loaded, verbose=False)
+    assert scores == pytest.approx({tag: value for tag, value in metrics.items() if tag.startswith("val/")})
+    assert sum(trainer.predict(*loaded), []) == lines_of(trained / "test/hypotheses.txt")
+    sentences = ["ba ca da", "", "fa ga"]
+    assert sum(trainer.predict(loaded[0], DataLoader(sentences, 2)), []) == Translator.load(trained).translate(
+        sentences
+    )
+
+
+def test_an_interrupted_validation_leaves_nothing_in_the_next_scores(trained, loaded):
+    class Interrupt(Callback):
+        def on_validation_batch_end(self, *_):
+            raise RuntimeError("interrupted")
+
+    with pytest.raises(RuntimeError, match="interrupted"):
+        Trainer(**QUIET, callbacks=[Interrupt()]).validate(*loaded)
+    (scores,) = Trainer(**QUIET).test(*loaded, verbose=False)
+    assert scores["test/chrf"] == read_json(trained / "metrics.json")["test/chrf"]
+
+
+def test_each_of_several_test_loaders_gets_its_own_scores(trained, loaded):
+    module, data = loaded
+    other = TranslationDataModule(module.config, module.tokenizers, pairs=[(a, a) for a, _ in reversal_pairs(99)])
+    first, second = Trainer(**QUIET).test(module, [data.test_dataloader(), other.test_dataloader()], verbose=False)
+    outputs = Translator.load(trained).translate(other.splits.test.sources)
+    assert first["test/chrf"] == read_json(trained / "metrics.json")["test/chrf"]
+    assert second["test/dataloader_idx_1/chrf"] == sacrebleu.corpus_chrf(outputs, other.splits.test.references).score
+
+
+def test_the_rate_finder_sweeps_the_rate_and_training_takes_its_choice(corpus):
+    data = TranslationDataModule(load_config(*TINY, f"data.path={corpus}", "optimizer.average=0.9"))
+    module, watch = TranslationModule(data.config, data.tokenizers), Watch()
+    trainer = Trainer(**QUIET, max_steps=2, callbacks=[watch])
+    finder = Tuner(trainer).lr_find(module, datamodule=data, num_training=25, min_lr=1e-4, early_stop_threshold=None)
+    rates, losses = finder.results["lr"], finder.results["loss"]
+    assert rates[-1] > 1000 * rates[0] and losses[-1] > min(losses)
+    trainer.fit(module, data)
+    assert watch.rates == [finder.suggestion()] * 2 and module.hparams["optimizer"]["lr"] == finder.suggestion()
+    assert (
+        torch.load(trainer.checkpoint_callback.best_model_path)["hyper_parameters"]["optimizer"]["lr"] == watch.rates[0]
+    )
+
+
+def test_a_plateau_cuts_the_rate_from_the_very_next_step(corpus):
+    watch = Watch()
+    settings = "schedule.name=plateau", "schedule.patience=1", "optimizer.lr=1e-30"
+    fit(corpus, *settings, max_epochs=3, limit_train_batches=2, callbacks=[watch])
+    assert watch.rates == [1e-30] * 4 + [5e-31] * 2

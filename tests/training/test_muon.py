@@ -3,8 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from nmt.training.muon import Muon, orthogonalized
-from nmt.training.optimizers import build_optimizer
+from nmt.training.optimizers import Muon, build_optimizer, orthogonalized
 from tests.support import config_of, tiny_model
 
 
@@ -59,7 +58,7 @@ def test_a_convolution_is_a_matrix_with_a_row_for_each_filter():
 
 
 def test_an_fp32_run_orthogonalises_in_fp32_even_where_bf16_is_native(monkeypatch):
-    monkeypatch.setattr("nmt.training.muon.has_native_bf16", lambda _: True)
+    monkeypatch.setattr("nmt.training.optimizers.has_native_bf16", lambda _: True)
     gradient, errors = torch.randn(8, 12, generator=torch.Generator().manual_seed(0)), []
     for bf16 in (False, True):
         weight = torch.nn.Parameter(torch.zeros(8, 12))

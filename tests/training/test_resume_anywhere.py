@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from lightning import Callback
 
-from nmt.training import pipeline
+from nmt.training import run
 from tests.support import assert_same_weights, call, read_json, reversal_pairs, train, write_pairs
 
 HOOKS = [name for name, _ in inspect.getmembers(Callback, inspect.isfunction) if name.startswith("on_")]
@@ -45,10 +45,10 @@ def test_dying_at_every_hook_in_turn(ending, monkeypatch):
         watcher = type("Watcher", (Callback,), dict.fromkeys(HOOKS, copy_folder))
         return build_trainer(config, [watcher(), *callbacks] if logger else callbacks, logger)
 
-    build_trainer = pipeline.build_trainer
+    build_trainer = run.build_trainer
     settings = "test=false", "save_every_minutes=1e-9", "data.batch_size=10", "data.ratios=[0.6,0.2,0.2]"
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "build_trainer", watched)
+        patch.setattr(run, "build_trainer", watched)
         train("run", write_pairs(Path("pairs.tsv"), reversal_pairs(80)), *settings, *ENDINGS[ending].split())
     copy_folder()
     assert len(seen) > 6

@@ -12,7 +12,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from nmt import Translator
-from nmt.runs.folder import RunFolder
+from nmt.experiments.runs import RunFolder
 from nmt.training import TranslationModule
 from tests import support
 from tests.support import TINY, assert_same_weights, call, finish, read_json, start, train, wait_for, weights_of
@@ -228,9 +228,9 @@ def test_a_failed_write_of_the_event_file_gets_one_line(corpus):
     def limit_files():  # the first attention map does not fit
         resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
 
-    result = finish(
-        start("train", *TINY, f"data.path={corpus}", "hydra.run.dir=run", *support.IN_FULL, preexec_fn=limit_files)
-    )
+    settings = *TINY, f"data.path={corpus}", "hydra.run.dir=run", *support.IN_FULL
+    no_cache = {"PYTHONDONTWRITEBYTECODE": "1"}  # or Python would keep a module's bytecode cut off at that size
+    result = finish(start("train", *settings, env=no_cache, preexec_fn=limit_files))
     assert result.code == 1 and "Traceback" not in result.out and "Error: Cannot write to " in result.out, result.out
 
 
@@ -240,3 +240,12 @@ def test_a_resumed_recipe_trains_on_to_its_new_limit_and_says_which_ended_it(cor
     assert "Reached trainer.max_epochs=2" in call("train", "resume=run", "trainer.max_epochs=2").out
     assert read_json("run/status.json")["history"][-1]["epoch"] == 2
     assert "trainer.max_steps=2" not in read_json("run/status.json")["overrides"]
+
+
+def test_a_trainer_argument_may_be_an_object_which_is_never_built_from_what_is_stored(corpus):
+    profiler = "trainer.profiler._target_=lightning.pytorch.profilers.SimpleProfiler", "trainer.profiler.dirpath=times"
+    train("run", corpus, *profiler, "trainer.profiler.filename=a", "trainer.max_steps=1", "test=false")
+    assert list(Path("times").iterdir()) and "'_target_'" not in repr(torch.load(Path("run", LAST)))
+    shutil.rmtree("times")
+    result = call("train", "resume=run", "trainer.max_steps=2")
+    assert result.code == 0 and "without trainer.profiler" in result.out and not Path("times").exists()

@@ -1,0 +1,272 @@
+"""The train, validation and test splits: from their own files, or cut at random from one."""
+
+import logging
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from nmt.config.schema import DataConfig
+from nmt.corpus.checks import drop_odd_pairs
+from nmt.corpus.files import with_preset_files
+from nmt.corpus.identify import warn_if_reversed
+from nmt.corpus.pairs import Corpus, Edition, Seen, as_trained_on, punctuated_keys, sentence_keys
+from nmt.corpus.reader import read_corpus
+from nmt.messages import InputError
+from nmt.storage import write_lines
+from nmt.text.normalize import clean
+
+log = logging.getLogger(__name__)
+
+Rows = list[int]
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Corpus
+    val: Corpus
+    test: Corpus  # may be empty
+    skipped_lines: int
+    languages: tuple[str | None, str | None] = field(compare=False)  # the user's, or else those that the files name
+    dropped: dict[str, int] = field(compare=False)  # training pairs, by their kind in data.drop
+    files: dict[str, Corpus] = field(compare=False)  # whole and in their own order, by their key under data
+
+    def by_name(self) -> dict[str, Corpus]:
+        return {"train": self.train, "val": self.val, "test": self.test}
+
+    def fingerprint(self) -> dict[str, str]:
+        return {name: corpus.fingerprint() for name, corpus in self.by_name().items()}
+
+    def export(self, folder: Path) -> None:
+        for name, corpus in self.by_name().items():
+            write_lines(folder / f"{name}.src", corpus.sources)
+            for number, lines in enumerate(corpus.references, start=1):
+                write_lines(folder / f"{name}.tgt{number if number > 1 else ''}", lines)
+
+
+def load_splits(
+    config: DataConfig,
+    fingerprint: dict[str, str] | None = None,
+    inherited: Seen | None = None,
+    in_memory: Corpus | None = None,
+) -> Splits:
+    """With the `fingerprint` of an earlier run, the splits must be what they were then.
+
+    `inherited` is what the starting weights have trained on. A corpus `in_memory` takes the place of data.path.
+    """
+    inherited = inherited or Seen()
+    if in_memory is not None:
+        config = replace(config, path=None, train=None, val=None, preset="demo")
+        return _load(config, Edition.CURRENT, inherited, {"path": in_memory})
+    if config.preset == "demo" and not (config.path or config.train):
+        log.info("Using the demo corpus, which is synthetic; data.path= names your own")
+    config = with_preset_files(config)
+    if fingerprint is None:
+        return _load(config, Edition.CURRENT, inherited, {})
+    _require_present(config, ("path", "train", "val", "test"))
+
+    def read(edition: Edition) -> tuple[Splits, dict[str, Corpus]]:
+        splits = _load(config, edition, inherited, {})
+        return splits, splits.by_name()
+
+    return as_trained_on(read, fingerprint)
+
+
+def corpus_of_pairs(pairs: Iterable[Sequence[str]]) -> Corpus:
+    rows = list(pairs)
+    for index, pair in enumerate(rows):
+        if isinstance(pair, str | Mapping) or len(pair) != 2 or not all(isinstance(x, str) and clean(x) for x in pair):
+            raise InputError(f"The pair at index {index} is {pair!r:.60}, which is not a source and a target sentence")
+    if not rows:
+        raise InputError("The list of pairs is empty")
+    sources, targets = ([clean(pair[side]) for pair in rows] for side in (0, 1))
+    return Corpus(sources, [targets], np.arange(1, len(rows) + 1))
+
+
+def load_own_split(config: DataConfig, name: str, fingerprint: dict[str, str], inherited: Seen) -> Corpus:
+    """One split of a trained run, if it still is what it was."""
+    config = with_preset_files(config)
+    if not fingerprint:
+        raise InputError("This checkpoint does not know its corpus: name the sentences to score with data.test")
+
+    def read(edition: Edition) -> tuple[Corpus, dict[str, Corpus]]:
+        corpus, _ = read_corpus(getattr(config, name), config, held_out=True, edition=edition)
+        return corpus, {name: corpus}
+
+    if getattr(config, name):
+        _require_present(config, (name,))
+        return as_trained_on(read, fingerprint)
+    if corpus := config.path and load_splits(config, fingerprint, inherited).by_name()[name]:
+        return corpus
+    raise InputError("This run has no test split: use split=val, or name other data with data.test")
+
+
+def _load(config: DataConfig, edition: Edition, inherited: Seen, files: dict[str, Corpus]) -> Splits:
+    skipped = 0
+    for key in ("path", "train", "val", "test"):
+        if location := getattr(config, key):
+            files[key], lines = read_corpus(location, config, key in ("val", "test"), edition)
+            skipped += len(lines)
+            if key in ("path", "train") and (named := files[key].languages):
+                config = replace(
+                    config, source_lang=config.source_lang or named[0], target_lang=config.target_lang or named[1]
+                )
+    corpora = dict(files)
+    if "path" in files:
+        parts = split_at_random(files["path"], config, inherited)
+        if config.test and (unused := len(parts["test"])):
+            log.warning(f"data.test replaces {unused:,} held-out pairs; data.ratios=[0.9,0.1,0] would train on them")
+        corpora = parts | files
+    elif config.max_examples:
+        corpora["train"] = files["train"].select(random_subset(len(files["train"]), config))
+    for name in ("val", "test"):
+        if getattr(config, name):
+            warn_if_reversed(corpora["train"], name, corpora[name])
+    train, dropped = drop_odd_pairs(corpora["train"], config.drop, files.get("path") or files["train"])
+    languages = config.source_lang, config.target_lang
+    return Splits(train, corpora["val"], corpora.get("test", Corpus([], [[]])), skipped, languages, dropped, files)
+
+
+def _require_present(config: DataConfig, keys: tuple[str, ...]) -> None:
+    for key in keys:
+        files = getattr(config, key) or []
+        for location in [files] if isinstance(files, str) else files:
+            if "://" not in location and not any(part.is_file() for part in (Path(location), *Path(location).parents)):
+                raise InputError(f"The run's corpus is no longer at {location}: say where it is now with data.{key}=")
+
+
+def split_at_random(corpus: Corpus, config: DataConfig, inherited: Seen) -> dict[str, Corpus]:
+    """`inherited` is what the starting weights have trained on."""
+    if not all(config.ratios[:2]):
+        raise InputError(f"data.ratios={config.ratios} needs a share above 0 for both training and validation")
+    if config.split_by == "hash":
+        parts = _split_by_hash(corpus, config, inherited)
+        if inherited and not _is_complete(parts, config):
+            parts = _split_by_hash(corpus, config, Seen())
+            log.warning(
+                "Warning: the starting weights have trained on nearly all of this corpus, so its validation and test "
+                "scores will be too high. Give other sentences with data.train, data.val and data.test"
+            )
+        elif inherited and len(parts[1]) < config.ratios[1] * sum(map(len, parts)) / 2 - 1:
+            log.warning(
+                f"Warning: the starting weights have trained on most of this corpus, which leaves only "
+                f"{len(parts[1]):,} validation and {len(parts[2]):,} test pairs. "
+                "Give more with data.train, data.val and data.test"
+            )
+    else:
+        parts = _split_by_shuffling(corpus, config)
+    if not _is_complete(parts, config):
+        size = sum(map(len, parts))
+        linked = config.split_by != "pair" and size * min(filter(None, config.ratios)) >= 1
+        why = ", as so many share a sentence; data.split_by=pair would part those" if linked else ""
+        raise InputError(f"{size:,} pairs are too few to split by data.ratios={config.ratios}{why}")
+    return dict(zip(("train", "val", "test"), map(corpus.select, parts), strict=True))
+
+
+def random_subset(size: int, config: DataConfig) -> Rows:
+    rows = list(range(size))
+    if config.max_examples:
+        random.Random(config.seed).shuffle(rows)
+    return rows[: config.max_examples]
+
+
+def _is_complete(parts: list[Rows], config: DataConfig) -> bool:
+    return all(rows or not ratio for rows, ratio in zip(parts, config.ratios, strict=True))
+
+
+def _split_by_hash(corpus: Corpus, config: DataConfig, inherited: Seen) -> list[Rows]:
+    """Each group of pairs that share a sentence draws a number from its own text, so edits elsewhere leave it be.
+
+    The lowest numbers go to test and the highest to validation, so that neither ratio moves the other's pairs.
+    """
+    keys, group = _linked(corpus.sources, corpus.targets, sentence_keys)
+    draws = _draw(keys.view(np.uint64), config.seed)  # [pairs, 2]
+    sizes = np.bincount(group)
+    least = np.full(len(sizes), np.iinfo(np.uint64).max)
+    np.minimum.at(least, group, draws.min(axis=1))
+    place = _draw(least, config.seed) / 2**64  # drawn again, since a large group's least draw is small
+
+    # A group that would fill half a split by itself stays in training, as does one that has been trained on.
+    largest = max(len(corpus) * min(filter(None, config.ratios[1:])) / 2, 2 * np.median(sizes))
+    free = sizes <= largest
+    free[group[inherited.pairs(corpus.sources, corpus.targets)]] = False
+    free_pairs = int(sizes[free].sum())
+    part_of_group = np.zeros(len(sizes), int)
+    for part, distance in ((2, place), (1, 1 - place)):
+        nearest = np.flatnonzero(free)[distance[free].argsort()]
+        ratio = config.ratios[part]
+        # Chance or a parent could leave a split all but empty, so it gets half its share, if that many can be spared.
+        least_pairs = min(ratio * len(corpus) / 2, free_pairs / 3)
+        enough = np.searchsorted(np.cumsum(np.r_[0, sizes[nearest]]), least_pairs)
+        taken = nearest[: max(enough, np.count_nonzero(distance[nearest] < ratio))]
+        part_of_group[taken], free[taken] = part, False
+
+    order = _draw(draws.sum(axis=1), config.seed).argsort(kind="stable")
+    parts = [order[part_of_group[group[order]] == part].tolist() for part in range(3)]
+    if config.max_examples and config.max_examples < len(corpus):
+        # A part of each split, so that a smaller run never tests on what a larger one trains on.
+        val, test = (parts[part][: int(config.max_examples * config.ratios[part])] for part in (1, 2))
+        return [parts[0][: config.max_examples - len(val) - len(test)], val, test]
+    return parts
+
+
+def _draw(keys: np.ndarray, seed: int) -> np.ndarray:
+    """A random 64-bit number for each key, by SplitMix64's mixing function."""
+    mixed = keys + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return mixed ^ (mixed >> np.uint64(31))
+
+
+def _split_by_shuffling(corpus: Corpus, config: DataConfig) -> list[Rows]:
+    # Python's shuffle and these roundings are the additive tutorial's, so that its scores compare with ours.
+    rows = random_subset(len(corpus), config)
+    random.Random(config.seed).shuffle(rows)
+    train_size, val_size = (int(len(rows) * ratio) for ratio in config.ratios[:2])
+    if not config.ratios[2]:
+        train_size = len(rows) - val_size
+    if config.split_by == "pair":
+        return [rows[:train_size], rows[train_size : train_size + val_size], rows[train_size + val_size :]]
+    return _deal_groups(corpus, rows, val_size, len(rows) - train_size - val_size)
+
+
+def _deal_groups(corpus: Corpus, rows: Rows, val_size: int, test_size: int) -> list[Rows]:
+    shuffled = corpus.select(rows)
+    by_group: dict[int, Rows] = {}
+    for row, group in zip(rows, _linked(shuffled.sources, shuffled.targets, punctuated_keys)[1].tolist(), strict=True):
+        by_group.setdefault(group, []).append(row)
+    groups = list(by_group.values())
+    random.Random(rows[0]).shuffle(groups)  # or large groups, whose first pair comes early, would crowd validation
+    train: Rows = []
+    val: Rows = []
+    test: Rows = []
+    for members in groups:
+        if len(val) + len(members) <= val_size:
+            val += members
+        elif len(test) + len(members) <= test_size:
+            test += members
+        else:
+            train += members
+    return [train, val, test]
+
+
+def _linked(
+    sources: Sequence[str], targets: Sequence[str], keys_of: Callable[[Iterable[str]], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's two keys, and the number of its group: a union-find over sentences, which each pair joins."""
+    keys = np.stack([keys_of(sources), keys_of(targets)], axis=1)
+    sentences = np.unique(keys.ravel(), return_inverse=True)[1].tolist()
+    parent = list(range(len(sentences)))
+
+    def root(sentence: int) -> int:
+        while parent[sentence] != sentence:
+            parent[sentence] = parent[parent[sentence]]
+            sentence = parent[sentence]
+        return sentence
+
+    for source, target in zip(sentences[::2], sentences[1::2], strict=True):
+        parent[root(source)] = root(target)
+    roots = np.fromiter(map(root, sentences[::2]), np.int64, len(keys))
+    return keys, np.unique(roots, return_inverse=True)[1]

@@ -1,1 +1,0 @@
-"""Reading corpora, splitting them and cutting batches."""

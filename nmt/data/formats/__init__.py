@@ -1,1 +1,0 @@
-"""One small reader for each kind of file. All give a `Table`, in which the same code finds the pairs."""

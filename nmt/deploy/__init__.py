@@ -1,0 +1,1 @@
+"""A trained model in others' hands: an export, a page and a server."""

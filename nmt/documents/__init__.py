@@ -1,0 +1,1 @@
+"""Running text, without torch."""

@@ -1,0 +1,251 @@
+"""A whole evaluation, from its settings to its folder. Only a checkpoint makes it import torch."""
+
+import logging
+import re
+import zipfile
+from copy import deepcopy
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from nmt.config.compose import draft_config
+from nmt.config.parsing import assign, first_device, flatten, parse
+from nmt.config.schema import READING_KEYS, Config, EvaluateConfig, ExtraConfig
+from nmt.corpus.checks import is_reordered, stretches_out_of_step
+from nmt.corpus.columns import languages_in_names
+from nmt.corpus.files import read_lines
+from nmt.corpus.pairs import Corpus
+from nmt.corpus.reader import read_corpus, refuse_tabs
+from nmt.corpus.splits import load_own_split, random_subset
+from nmt.evaluation.outputs import Evaluation, HeldOut, evaluate
+from nmt.evaluation.report import LoadedModel, System, compare, judging_score, write_report
+from nmt.evaluation.scores import SCORE_NAMES, sacrebleu_scorers
+from nmt.inference.translator import Models, load_models
+from nmt.messages import InputError, short_path
+from nmt.storage import write_json
+from nmt.text.languages import closest, same_language
+from nmt.text.normalize import clean
+from nmt.text.tokenizers import Direction
+
+log = logging.getLogger(__name__)
+
+_FILE_DEFAULTS = {key: getattr(ExtraConfig, key) for key in READING_KEYS}
+
+_PIECE_MARK = re.compile(r"@@(?: |$)|▁|￭|Ġ|(?<= )##(?=\w)")  # of subword-nmt, SentencePiece, OpenNMT, GPT-2 and BERT
+
+
+def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
+    """Writes the folder, and gives what is in its metrics.json."""
+    baseline_file = settings.baseline if _is_output_file(settings.baseline) else None
+    models, baselines = _load(settings.checkpoint), None if baseline_file else _load(settings.baseline)
+    config, corpus, rows, data_name = evaluation_data(models or baselines, settings)
+    if baselines and not direction_into(baselines, language := config.data.target_lang):
+        written = baselines.tokenizers.directions[0].codes[1]
+        if language and written and is_steered(models or baselines, settings):
+            raise InputError(f"The baseline translates into {written}, not {language}")
+        if language and written:
+            log.warning(f"The baseline translates into {written}, not {language}")
+    sacrebleu_scorers(config.bleu, config.data.target_lang)  # a tokeniser that is not installed fails before the work
+    _refuse_to_overwrite([settings.hypotheses, baseline_file, settings.data["test"]], folder)
+
+    def from_file(location: Any) -> System:
+        path, encoding = Path(location), settings.data["encoding"] or "utf-8"
+        return System(short_path(path), evaluate_file(path, encoding, corpus, rows, config))
+
+    baseline = from_file(baseline_file) if baseline_file else None  # first, as it may be refused
+    subset = corpus if len(rows) == len(corpus) else corpus.select(rows)
+    system = _run(models, config, settings, subset) if models else from_file(settings.hypotheses)
+    if baselines:  # with its own search, unless that is overridden, but scored in the same way
+        own_search = replace(config, search=configured(baselines, settings).search)
+        baseline = _run(baselines, own_search, settings, subset, is_baseline=True)
+    verdict = None
+    if baseline:
+        seen = (system.seen | baseline.seen).pairs(subset.sources, subset.targets)
+        verdict = compare(system.evaluation, baseline.evaluation, seen, judging_score(config))
+    if (folder / "report.html").exists():  # an earlier evaluation may have written files that this one does not
+        for path in _text_files(folder):
+            path.unlink()
+    system.evaluation.write(folder)
+    figures = write_report(folder / "report.html", data_name, config, system, baseline, verdict)
+    metrics: dict[str, Any] = system.evaluation.tagged(settings.split) | {f"data/{settings.split}_pairs": len(rows)}
+    metrics |= {f"{settings.split}/{name}": value for name, value in figures.items()}
+    write_json(folder / "metrics.json", metrics)
+    log.info(f"{system.description}, on {data_name}, {len(rows):,} sentences:")
+    log.info("\n".join(system.evaluation.summary()))
+    if len(subset) == len(corpus):
+        _warn_if_out_of_step(corpus, [system, baseline] if baseline_file else [system])
+    for prefix, whose in (("", "its"), ("baseline_", "the baseline's")):
+        if f"{prefix}seen_rate" in figures:
+            sources, either = figures[f"{prefix}seen_source_rate"], figures[f"{prefix}seen_rate"]
+            log.info(
+                f"{sources:.1f}% of these sources also occur in {whose} training data; "
+                f"{either:.1f}% of the pairs share a sentence with it"
+            )
+    if baseline and verdict:
+        names = dict.fromkeys([verdict.judge, "bleu", "chrf"])
+        scores = ", ".join(f"{SCORE_NAMES[name]} {figures[f'baseline_{name}']:.2f}" for name in names)
+        log.info(f"Baseline {baseline.name}: {scores}")
+        log.info(" ".join([verdict.headline, *verdict.terms]))
+    log.info(f"Report: {short_path(folder / 'report.html')}")
+    return metrics
+
+
+def _text_files(folder: Path) -> list[Path]:
+    """Those that an evaluation writes, as far as they exist."""
+    names = re.compile(r"(sources|references\d*|hypotheses(\.aligned)?)\.txt")
+    return [path for path in folder.glob("*.txt") if names.fullmatch(path.name)]
+
+
+def _refuse_to_overwrite(inputs: list[Any], folder: Path) -> None:
+    written = [path.resolve() for path in _text_files(folder)]
+    for given in filter(None, inputs):
+        for file in given if isinstance(given, list) else [given]:
+            if Path(file).resolve() in written:
+                raise InputError(f"{file} would be overwritten: choose another hydra.run.dir")
+
+
+def _warn_if_out_of_step(corpus: Corpus, systems: list[System | None]) -> None:
+    """Outputs are in the references' language, and so show a shift best. If they are poor, the sources still may."""
+    sides = [(f"output of {system.name}", system.evaluation.hypotheses) for system in systems if system]
+    for name, sentences in [*sides, ("source", corpus.sources)]:
+        stretches = stretches_out_of_step(sentences, corpus.targets)
+        for stretch in stretches[:5]:
+            log.warning(f"Warning: the files seem out of step: {stretch.describe(corpus.lines, name, 'reference')}")
+        if stretches:
+            return
+
+
+def _is_output_file(location: str | list[str] | None) -> bool:
+    """A checkpoint is a zip file, whatever its name."""
+    if not isinstance(location, str) or location.endswith(".ckpt") or not Path(location).is_file():
+        return False
+    return location.endswith(".zip") or not zipfile.is_zipfile(location)
+
+
+def _load(locations: str | list[str] | None) -> Models | None:
+    return load_models([locations] if isinstance(locations, str) else locations) if locations else None
+
+
+def _run(models: Models, config: Config, settings: EvaluateConfig, corpus: Corpus, is_baseline: bool = False) -> System:
+    trainer, language = settings.trainer, config.data.target_lang
+    engine = models.engine(
+        first_device(trainer.accelerator, trainer.devices), trainer.precision and str(trainer.precision)
+    )
+    direction = direction_into(models, language) or models.tokenizers.direction(
+        settings.to if settings.to == "source" else None
+    )
+    evaluation = evaluate(engine, HeldOut("", corpus, direction), config.search, config.bleu, is_baseline)
+    model = LoadedModel(engine, config.search, models.seen, direction.target)
+    return System(" + ".join(map(short_path, models.paths)), replace(evaluation, target_lang=language), model)
+
+
+def evaluation_data(models: Models | None, settings: EvaluateConfig) -> tuple[Config, Corpus, list[int], str]:
+    """The settings with their languages, the corpus in that direction, the rows of it to score, and its name."""
+    config = configured(models, settings)
+    direction = _direction(models, settings) if models and is_steered(models, settings) else None
+    if direction and settings.data["test"]:  # the languages choose the file's columns
+        config = _in_direction(config, direction, settings)
+    corpus, rows, name = _corpus(settings, config, models)
+    data = config.data.with_languages(None, None if models else settings.to)
+    config = replace(config, data=data.with_languages(*corpus.languages or (None, None)))
+    if models and direction and not settings.data["test"]:
+        if direction not in (main := models.tokenizers.directions[0], main.reversed()):
+            raise InputError(f"The run's own corpus has no {direction.target}: name other data with data.test")
+        corpus, config = corpus if direction == main else corpus.reversed(), _in_direction(config, direction, settings)
+    return config, corpus, rows, name
+
+
+def is_steered(models: Models | None, settings: EvaluateConfig) -> bool:
+    """Whether there is a direction to choose."""
+    return bool(models and (settings.to or models.tokenizers.directions[1:]))
+
+
+def configured(models: Models | None, settings: EvaluateConfig) -> Config:
+    values = deepcopy(models.settings) if models and models.split is not None else asdict(draft_config())
+    for key, value in flatten(models.settings if models and models.split is None else {}).items():
+        assign(values, key, value)
+    if settings.data["test"]:
+        values["data"] |= _FILE_DEFAULTS
+    values["data"] |= _given(settings.data)
+    values["bleu"] |= _given(settings.bleu)
+    config = parse(Config, values)
+    return replace(config, search=config.search.changed(_given(settings.search)))
+
+
+def _given(group: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in group.items() if value is not None}
+
+
+def _direction(models: Models, settings: EvaluateConfig) -> Direction:
+    """The one that `to`, the languages or the files' names ask for."""
+    files = settings.data["test"] if isinstance(settings.data["test"], list) else []
+    named = (files[1:] and languages_in_names(*map(Path, files[:2]))) or (None, None)
+    source = settings.data["source_lang"] or named[0]
+    wanted = models.tokenizers.direction(settings.to or settings.data["target_lang"] or named[1])
+    exact = (
+        direction for direction in models.tokenizers.directions if source and same_language(direction.source, source)
+    )
+    return next((direction for direction in exact if direction.target == wanted.target), wanted)
+
+
+def direction_into(models: Models, language: str | None) -> Direction | None:
+    directions = (
+        closest(language, {direction: direction.target for direction in models.tokenizers.directions})
+        if language
+        else []
+    )
+    return directions[0] if directions else None
+
+
+def _in_direction(config: Config, direction: Direction, settings: EvaluateConfig) -> Config:
+    source, target = settings.data["source_lang"] or direction.codes[0], direction.codes[1]
+    return replace(config, data=replace(config.data, source_lang=source, target_lang=target))
+
+
+def _corpus(settings: EvaluateConfig, config: Config, models: Models | None) -> tuple[Corpus, list[int], str]:
+    """The corpus, the rows of it to score, and its name."""
+    data = config.data
+    if not settings.data["test"]:
+        if not models or models.split is None:
+            subject = "An export does not know its corpus, and" if models else "hypotheses="
+            raise InputError(f"{subject} needs data.test: a pairs file, or [source_file,reference_file]")
+        corpus = load_own_split(data, settings.split, models.split, models.inherited)
+        return corpus, list(range(len(corpus))), f"its {settings.split} split"
+    assert data.test
+    if settings.split != "test":
+        raise InputError("data.test scores other data, so it cannot go with split=val")
+    if models and (columns := models.settings["data"].get("columns")) and not (data.columns or data.source_lang):
+        log.warning(f"The run read its corpus with data.columns={columns}; give that here if this file is like it")
+    corpus, _ = read_corpus(data.test, data, held_out=True)
+    names = [data.test] if isinstance(data.test, str) else data.test
+    return corpus, sorted(random_subset(len(corpus), data)), ", ".join(Path(name).name for name in names)
+
+
+def evaluate_file(path: Path, encoding: str, corpus: Corpus, rows: list[int], config: Config) -> Evaluation:
+    """Scores these `rows`. The file has a line for each pair, and may have one for each skipped line as well."""
+    lines = read_lines(path, encoding)
+    refuse_tabs(path, lines, "keep only the translations")
+    lines = [clean(line) for line in lines]
+    whole = len(corpus) + len(corpus.gaps)
+    filled = max((number for number, line in enumerate(lines, start=1) if line), default=0)
+    size = next((size for size in (whole, len(corpus)) if filled <= size <= len(lines)), None)
+    if size is None:  # blank lines at the end shift nothing
+        gaps = f" ({whole:,} with its skipped lines)" if corpus.gaps else ""
+        raise InputError(f"{path} has {len(lines):,} lines, but the data has {len(corpus):,} sentences{gaps}")
+    gap_lines = {row: lines[row] for row in corpus.gaps} if size == whole else {}
+    hypotheses = [line for row, line in enumerate(lines[:size]) if row not in gap_lines]
+    _warn_of_pieces(path, hypotheses, corpus.targets)
+    if is_reordered(hypotheses, corpus.targets):
+        log.warning(f"Warning: the lines of {path} seem to be in another order than the references; were they sorted?")
+    cased = any(line != line.lower() for line in hypotheses) or all(line == line.lower() for line in corpus.targets)
+    scored, gap_lines = [hypotheses[row] for row in rows], gap_lines if len(rows) == len(corpus) else {}
+    return Evaluation(corpus.select(rows), scored, config.bleu, config.data.target_lang, cased, None, gap_lines)
+
+
+def _warn_of_pieces(path: Path, hypotheses: list[str], references: list[str]) -> None:
+    marks = [match[0].strip() for match in map(_PIECE_MARK.search, hypotheses) if match]
+    if len(marks) > 1 + 2 * sum(bool(_PIECE_MARK.search(line)) for line in references):
+        log.warning(
+            f"Warning: {len(marks):,} lines of {path} are still in subword pieces, marked with {marks[0]}, "
+            "which lowers every score: join them first"
+        )

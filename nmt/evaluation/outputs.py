@@ -1,0 +1,266 @@
+"""Running a model over a corpus whose translations are known: to score it, choose its search, or doubt the pairs."""
+
+import logging
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from nmt.config.schema import BleuConfig, Config, SearchConfig
+from nmt.corpus.pairs import Corpus
+from nmt.evaluation.scores import LENGTH_RATIOS, Scorer, length_ratio, names_to_print, rouge, sacrebleu_scorers
+from nmt.inference.engine import Engine, Ranked, TextBatch, text_batches
+from nmt.search.decoding import Decoding, force
+from nmt.storage import write_csv, write_lines
+from nmt.text import PAD, evenly
+from nmt.text.tokenizers import Direction, Tokenizers
+
+log = logging.getLogger(__name__)
+
+_SENTENCES = 500
+_MBR_SAMPLES = 32
+_TOLERANCE = 0.1  # of the length ratio
+# From short output to long.
+_LENGTH_SETTINGS = {"length_penalty": (0.5, 1.0, 1.5, 2.0, 3.0), "mbr_beta": (0.5, 0.75, 1.0, 1.5, 2.0, 3.0)}
+
+
+class Output(NamedTuple):
+    """What a model made of one pair. Batches and ranks pool these."""
+
+    row: int  # the pair's place in its corpus
+    hypothesis: str
+    loss: float  # of the first reference: unsmoothed, each token read after the true ones before it, and summed
+    tokens: int
+    cut_short: bool = False
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    corpus: Corpus
+    hypotheses: list[str]
+    config: BleuConfig
+    target_lang: str | None
+    cased: bool = False  # whether the cased scores are wanted too
+    loss: float | None = None  # per reference token
+    gap_hypotheses: dict[int, str] = field(default_factory=dict)  # for the corpus's gaps, which are not scored
+    cut_rows: list[int] = field(default_factory=list)  # whose translations reached the length limit
+    summed: dict[str, float] | None = None  # in training, the `main_scores` as torchmetrics has summed them
+
+    @classmethod
+    def of(
+        cls, corpus: Corpus, outputs: Iterable[Output], config: BleuConfig, target_lang: str | None, cased: bool
+    ) -> Self:
+        """Of those pairs of the corpus that have an output."""
+        outputs = sorted(outputs)
+        return cls(
+            corpus.select([output.row for output in outputs]),
+            [output.hypothesis for output in outputs],
+            config,
+            target_lang,
+            cased,
+            loss=sum(output.loss for output in outputs) / max(sum(output.tokens for output in outputs), 1),
+            cut_rows=[row for row, output in enumerate(outputs) if output.cut_short],
+        )
+
+    @cached_property
+    def scorers(self) -> dict[str, Scorer]:
+        return sacrebleu_scorers(self.config, self.target_lang, self.corpus.targets, self.cased)
+
+    @cached_property
+    def counts(self) -> dict[str, np.ndarray]:
+        """Each scorer's, by sentence."""
+        return {name: scorer.counts(self.hypotheses, self.corpus.references) for name, scorer in self.scorers.items()}
+
+    @cached_property
+    def main_scores(self) -> dict[str, float]:
+        """Those that training follows, which leave out ROUGE."""
+        if self.summed:
+            return self.summed
+        scores = {name: scorer.score(self.counts[name]) for name, scorer in self.scorers.items()}
+        for name, counted_by in LENGTH_RATIOS.items():
+            scores[name] = length_ratio(self.counts[counted_by].sum(axis=0).tolist())
+        return scores | ({} if self.loss is None else {"loss": self.loss, "perplexity": math.exp(min(self.loss, 700))})
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        return self.main_scores | rouge(self.hypotheses, self.corpus.references, self.config.lowercase)
+
+    @property
+    def signatures(self) -> dict[str, str]:
+        return {name: scorer.signature(len(self.corpus.references)) for name, scorer in self.scorers.items()}
+
+    def tagged(self, split: str) -> dict[str, float | str]:
+        signatures = {f"{name}_signature": signature for name, signature in self.signatures.items()}
+        return {f"{split}/{name}": value for name, value in (self.scores | signatures).items()}
+
+    def brief(self) -> str:
+        return "BLEU {bleu:.2f}, chrF {chrf:.2f}, length {length_ratio_chars:.2f}".format(**self.main_scores)
+
+    def summary(self) -> list[str]:
+        return [
+            f"  {label:<15}{self.scores[name]:7.2f}  {self.signatures.get(name, '')}".rstrip()
+            for name, label in names_to_print(self.scores, self.config.lowercase).items()
+        ]
+
+    def write(self, folder: Path) -> None:
+        """Where lines of the input were skipped, a scorer that reads that input needs a line for each of them too."""
+        self.corpus.write(folder, self.hypotheses)
+        if self.gap_hypotheses:
+            scored, size = iter(self.hypotheses), len(self.hypotheses) + len(self.gap_hypotheses)
+            lines = (self.gap_hypotheses[row] if row in self.gap_hypotheses else next(scored) for row in range(size))
+            write_lines(folder / "hypotheses.aligned.txt", lines)
+
+    def samples(self) -> list[str]:
+        """The first five sentences, as lines for reading."""
+        lines, rows = [], zip(self.corpus.sources, self.corpus.targets, self.hypotheses, strict=True)
+        for source, reference, output in islice(rows, 5):
+            lines += [f"  source     {source}", f"  reference  {reference}", f"  output     {output}", ""]
+        return lines
+
+
+class HeldOut(NamedTuple):
+    """A corpus to score. Only the main one has no name."""
+
+    name: str
+    corpus: Corpus
+    direction: Direction
+
+
+class ReferencedBatch:
+    """Not a dataclass, which Lightning would search through and rebuild at every step."""
+
+    def __init__(self, held_out: HeldOut, text: TextBatch | None) -> None:
+        self.held_out = held_out  # where it comes from
+        self.text = text  # None for a rank that has no share, which must still take part in summing the scores
+        self.for_display = False  # whether training draws an attention map from it
+
+    @property
+    def references(self) -> list[list[str]]:
+        """A list for each reference, as in a `Corpus`."""
+        rows = self.text.rows if self.text else []
+        return [[lines[row] for row in rows] for lines in self.held_out.corpus.references]
+
+
+def held_out_batches(tokenizers: Tokenizers, held_out: HeldOut, width: int, device: str) -> list[TextBatch]:
+    _, corpus, direction = held_out
+    return text_batches(tokenizers, corpus.sources, corpus.targets, width, device, to=direction.target)
+
+
+def outputs_of(
+    engine: Engine, decoding: Decoding, batch: TextBatch, kept: list[Ranked], search: SearchConfig
+) -> list[Output]:
+    """Each sentence's translation as text, with the loss of its first reference."""
+    assert batch.target is not None
+    translations = engine.spell_out(decoding, batch, kept, search)
+    losses = (-force(decoding, batch.target, batch.source.shape[1])[0]).tolist()
+    token_counts = (batch.target != PAD).sum(axis=1).tolist()
+    return [
+        Output(row, best.text, loss, tokens, best.cut_short)
+        for row, (best,), loss, tokens in zip(batch.rows, translations, losses, token_counts, strict=True)
+    ]
+
+
+def searched_outputs(engine: Engine, batch: TextBatch, search: SearchConfig) -> list[Output]:
+    with engine.backend.encoded(batch.source) as decoding:
+        return outputs_of(engine, decoding, batch, engine.search(decoding, batch, search), search)
+
+
+def translated(engine: Engine, sources: list[str], search: SearchConfig, to: str | None = None) -> list[str]:
+    """With no warning about any one line."""
+    return [best.text for (best,) in engine.translate_all(sources, search, to=to)]
+
+
+def evaluate(
+    engine: Engine, held_out: HeldOut, search: SearchConfig, bleu: BleuConfig, is_baseline: bool = False
+) -> Evaluation:
+    batches = held_out_batches(engine.tokenizers, held_out, search.width, engine.backend.device_type)
+    outputs = [output for batch in batches for output in searched_outputs(engine, batch, search)]
+    cased = not engine.tokenizers.target.lowercase
+    evaluation = Evaluation.of(held_out.corpus, outputs, bleu, held_out.direction.codes[1], cased)
+    warn_of_cut_outputs(evaluation, is_baseline)
+    return with_gaps_translated(evaluation, engine, held_out, search)
+
+
+def with_gaps_translated(evaluation: Evaluation, engine: Engine, held_out: HeldOut, search: SearchConfig) -> Evaluation:
+    gaps = held_out.corpus.gaps
+    unscored = translated(engine, list(gaps.values()), search, held_out.direction.target)
+    return replace(evaluation, gap_hypotheses=dict(zip(gaps, unscored, strict=True)))
+
+
+def warn_of_cut_outputs(evaluation: Evaluation, is_baseline: bool = False) -> None:
+    if not (cut := evaluation.cut_rows):
+        return
+    reached = "translations reached the length limit (search.max_length, search.max_length_ratio)"
+    if is_baseline:  # whose output is not written to a file
+        log.warning(f"{len(cut):,} of the baseline's {reached}")
+        return
+    lines = ", ".join(str(row + 1) for row in cut[:5]) + (" and so on" if len(cut) > 5 else "")
+    log.warning(f"{len(cut):,} {reached}; see line {lines} of hypotheses.txt")
+
+
+def best_search(engine: Engine, val: Corpus, config: Config) -> SearchConfig:
+    """The highest BLEU plus chrF among the searches whose output has about the references' length."""
+    corpus = val.select(evenly(range(len(val)), _SENTENCES))
+    open_keys = {key.removeprefix("search.") for key in config.auto}
+    starts = [config.search]
+    if {"beam_size", "mbr_samples"} <= open_keys and not config.search.sample:  # typing either chooses that search
+        starts = [replace(config.search, mbr_samples=samples) for samples in (0, _MBR_SAMPLES)]
+    log.info(f"Choosing the search on {len(corpus):,} validation sentences:")
+    tried: dict[SearchConfig, dict[str, float]] = {}
+    for start in starts:
+        tried |= _towards_the_right_length(engine, corpus, config, start, open_keys)
+
+    def rank(search: SearchConfig) -> tuple[float, float]:
+        scores = tried[search]
+        return -max(abs(scores["length_ratio_chars"] - 1), _TOLERANCE), scores["bleu"] + scores["chrf"]
+
+    best = max(tried, key=rank)
+    log.info(f"Chosen: {best.description}")
+    return best
+
+
+def _towards_the_right_length(
+    engine: Engine, corpus: Corpus, config: Config, search: SearchConfig, open_keys: set[str]
+) -> dict[SearchConfig, dict[str, float]]:
+    """Moves the search's length setting a notch at a time, until the output has come to the references' length."""
+    key = "mbr_beta" if search.mbr_samples else "length_penalty"
+    tried = {search: _scores(engine, corpus, config, search)}
+    if key not in open_keys:
+        return tried
+    is_short = tried[search]["length_ratio_chars"] < 1
+    if is_short:
+        notches = [value for value in _LENGTH_SETTINGS[key] if value > getattr(search, key)]
+    else:
+        notches = [value for value in reversed(_LENGTH_SETTINGS[key]) if value < getattr(search, key)]
+    for value in notches:
+        ratio = tried[search]["length_ratio_chars"]
+        if (ratio < 1) != is_short or abs(ratio - 1) < _TOLERANCE / 5:
+            break
+        search = search.changed({key: value})
+        tried[search] = _scores(engine, corpus, config, search)
+    return tried
+
+
+def _scores(engine: Engine, corpus: Corpus, config: Config, search: SearchConfig) -> dict[str, float]:
+    evaluation = Evaluation(corpus, translated(engine, corpus.sources, search), config.bleu, config.data.target_lang)
+    log.info(f"  {search.description}: {evaluation.brief()}")
+    return evaluation.main_scores
+
+
+def write_review(path: Path, engine: Engine, corpus: Corpus, count: int) -> None:
+    scores: dict[int, float] = {}
+    for batch in engine.batches(corpus.sources, corpus.targets):
+        assert batch.target is not None
+        totals = zip(
+            batch.rows, engine.log_probabilities(batch), (batch.target != PAD).sum(axis=1).tolist(), strict=True
+        )
+        scores |= {row: total / tokens for row, total, tokens in totals}
+    assert corpus.lines is not None
+    worst = sorted(scores, key=scores.__getitem__)[:count]
+    rows = [[corpus.lines[row], round(scores[row], 3), corpus.sources[row], corpus.targets[row]] for row in worst]
+    write_csv(path, [["line", "log_probability_per_token", "source", "target"], *rows], mark=True)

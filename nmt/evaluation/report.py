@@ -1,0 +1,307 @@
+"""report.html, one file that needs no network: the verdict on a baseline, and where a system fails."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_, or_
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from nmt.config.schema import Config, SearchConfig
+from nmt.corpus.pairs import Seen
+from nmt.evaluation.outputs import Evaluation
+from nmt.evaluation.scores import (
+    SCORE_NAMES,
+    SIGNIFICANCE_LEVEL,
+    half_interval,
+    merit,
+    names_to_print,
+    paired_p_value,
+    resample_count,
+    resampled_scores,
+    words,
+)
+from nmt.inference.engine import Engine, Translation
+from nmt.plots import attention_table
+from nmt.storage import write_text
+from nmt.text import UNK
+from nmt.text.tokenizers import Tokenizer
+
+_FEWEST_SENTENCES = 10  # that must be left, for the bootstrap to mean anything
+
+_LENGTH_GROUPS = 6
+_COMMONEST = 12
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")  # 1,000 and 1.000 are one number
+_MAPS = 6
+_LONGEST_MAPPED = 40  # tokens
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    engine: Engine
+    search: SearchConfig
+    seen: Seen  # empty for an export, which does not record it
+    to: str | None = None
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    evaluation: Evaluation
+    model: LoadedModel | None = None
+
+    @property
+    def seen(self) -> Seen:
+        return self.model.seen if self.model else Seen()
+
+    @property
+    def description(self) -> str:
+        return f"{self.name}, {self.model.search.description}" if self.model else self.name
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The scores are by their names. They are empty if too few sentences are left to compare on."""
+
+    judge: str  # the score that decides
+    sentences: int
+    left_out: int  # because either side has trained on them
+    lowercased: bool  # although the scores of the evaluation are cased
+    scores: dict[str, float]
+    baseline_scores: dict[str, float]
+    p_values: dict[str, float]
+
+    @property
+    def gain(self) -> float:
+        return self.scores[self.judge] - self.baseline_scores[self.judge]
+
+    @property
+    def headline(self) -> str:
+        if not self.scores:
+            return "There is no verdict on the baseline."
+        p = self.p_values[self.judge]
+        relation = "is better than" if merit(self.judge, self.gain) > 0 else "is worse than"
+        if p >= SIGNIFICANCE_LEVEL:
+            relation = "cannot be told from"
+        return f"The model {relation} the baseline: {self.gain:+.2f} {SCORE_NAMES[self.judge]}, p = {p:.3f}."
+
+    @property
+    def terms(self) -> list[str]:
+        """How it departs from the scores on all sentences."""
+        total = self.sentences + self.left_out
+        if not self.scores:
+            return [
+                f"One of the two has trained on {self.left_out:,} of these {total:,} sentences, which leaves too few "
+                "that neither has seen. Name other sentences with data.test."
+            ]
+        terms = []
+        if self.left_out:
+            terms.append(
+                f"This rests on the {self.sentences:,} sentences that neither has seen in training, out of {total:,}."
+            )
+        if self.lowercased:
+            terms.append("It uses lower-cased scores, as one of the two writes no capitals.")
+        if terms:
+            score, baseline_score = self.scores[self.judge], self.baseline_scores[self.judge]
+            terms.append(f"On those terms the model has {score:.2f} and the baseline {baseline_score:.2f}.")
+        return terms
+
+    def figures(self) -> dict[str, float]:
+        figures = {f"{name}_p_value": p for name, p in self.p_values.items()}
+        figures |= {f"{name}_gain": score - self.baseline_scores[name] for name, score in self.scores.items()}
+        return figures | {"compared_sentences": self.sentences}
+
+
+def compare(system: Evaluation, baseline: Evaluation, seen: np.ndarray, judge: str) -> Verdict:
+    """`seen` marks the sentences that either has trained on."""
+    lowercased = not system.config.lowercase and not (_writes_capitals(system) and _writes_capitals(baseline))
+    if lowercased:
+        system, baseline = (
+            replace(evaluation, config=replace(evaluation.config, lowercase=True)) for evaluation in (system, baseline)
+        )
+    unseen, left_out = int((~seen).sum()), int(seen.sum())
+    scores, baseline_scores, p_values = {}, {}, {}
+    if not left_out or unseen >= _FEWEST_SENTENCES:
+        for name in filter(baseline.scorers.__contains__, system.scorers):
+            metric, counts, baseline_counts = (
+                system.scorers[name],
+                system.counts[name][~seen],
+                baseline.counts[name][~seen],
+            )
+            scores[name], baseline_scores[name] = metric.score(counts), metric.score(baseline_counts)
+            resampled = resampled_scores(metric, counts), resampled_scores(metric, baseline_counts)
+            p_values[name] = paired_p_value(*resampled, scores[name] - baseline_scores[name])
+    return Verdict(judge, unseen, left_out, lowercased, scores, baseline_scores, p_values)
+
+
+def _writes_capitals(evaluation: Evaluation) -> bool:
+    """As far as the references have any. A few do not count, since a model may copy them from the source."""
+
+    def with_capitals(lines: list[str]) -> int:
+        return sum(line != line.lower() for line in lines)
+
+    return with_capitals(evaluation.hypotheses) >= with_capitals(evaluation.corpus.targets) / 10
+
+
+def judging_score(config: Config) -> str:
+    """The score by which a system is called better than its baseline."""
+    return "bleu" if config.select_by == "val/loss" else config.select_by.removeprefix("val/")
+
+
+def write_report(
+    path: Path, data_name: str, config: Config, system: System, baseline: System | None, verdict: Verdict | None
+) -> dict[str, float]:
+    """Gives the figures that it worked out, for metrics.json."""
+    evaluation, baseline_evaluation, model = system.evaluation, baseline.evaluation if baseline else None, system.model
+    corpus, chrf = evaluation.corpus, sentence_chrf(evaluation)
+    split = model.engine.tokenizers.source.split if model else words
+    lengths = np.array([len(split(source)) for source in corpus.sources])
+    trained = system.seen | baseline.seen if baseline else system.seen
+    seen = trained.pairs(corpus.sources, corpus.targets)
+    figures = statistics(evaluation, baseline_evaluation) | {"repetition_rate": repetition_rate(evaluation)}
+    figures["lost_numbers"], figures["numbers"] = lost_numbers(evaluation)
+    figures |= verdict.figures() if verdict else {}
+    for prefix, scored in (("", system), ("baseline_", baseline)):
+        if scored and scored.seen:
+            figures[f"{prefix}seen_source_rate"] = 100 * float(scored.seen.sentences(corpus.sources).mean())
+            figures[f"{prefix}seen_rate"] = 100 * float(scored.seen.pairs(corpus.sources, corpus.targets).mean())
+    if model:
+        figures |= {
+            "source_unknown_rate": unknown_rate(model.engine.tokenizers.source, corpus.sources),
+            "reference_unknown_rate": unknown_rate(model.engine.tokenizers.target, corpus.targets),
+        }
+    sentences = {
+        "sources": corpus.sources,
+        "references": corpus.references,
+        "outputs": evaluation.hypotheses,
+        "chrf": chrf,
+        "seen": seen.astype(int).tolist(),
+        "baseline": baseline_evaluation
+        and {"outputs": baseline_evaluation.hypotheses, "chrf": sentence_chrf(baseline_evaluation)},
+        "lowercase": evaluation.config.lowercase,
+    }
+    languages = config.data.source_lang, config.data.target_lang
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    page = environment.get_template("report.html").render(
+        system=system,
+        baseline=baseline,
+        data_name=data_name,
+        direction=" → ".join(map(str, languages)) if all(languages) else "",
+        verdict=verdict,
+        score_names=names_to_print(evaluation.scores, evaluation.config.lowercase),
+        figures=figures,
+        resamples=resample_count(len(corpus)),
+        by_length=bleu_by_group(length_masks(lengths), evaluation, baseline_evaluation),
+        by_novelty=bleu_by_group({"unseen": ~seen, "seen": seen} if trained else {}, evaluation, baseline_evaluation),
+        words=missing_and_extra(evaluation),
+        maps=attention_samples(model, evaluation, lengths, chrf) if model else [],
+        attention_table=attention_table,
+        sentences=sentences,
+    )
+    write_text(path, page)
+    return figures
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    sentences: int
+    bleu: float
+    baseline_bleu: float | None
+
+
+def statistics(system: Evaluation, baseline: Evaluation | None) -> dict[str, float]:
+    """Half-widths of the 95% intervals and, with a baseline, its scores."""
+    figures = {f"baseline_{name}": score for name, score in baseline.scores.items()} if baseline else {}
+    for name, metric in system.scorers.items():
+        figures[f"{name}_ci95"] = half_interval(resampled_scores(metric, system.counts[name]))
+        if baseline and name in baseline.counts:
+            figures[f"baseline_{name}_ci95"] = half_interval(resampled_scores(metric, baseline.counts[name]))
+    return figures
+
+
+def length_masks(lengths: np.ndarray) -> dict[str, np.ndarray]:
+    """Groups of about equal size."""
+    tops = np.unique(np.quantile(lengths, np.linspace(0, 1, _LENGTH_GROUPS + 1)[1:], method="lower"))
+    lows = [lengths.min(), *(tops[:-1] + 1)]
+    return {
+        f"{low}–{top}" if low < top else f"{top}": (low <= lengths) & (lengths <= top)
+        for low, top in zip(lows, tops, strict=True)
+    }
+
+
+def bleu_by_group(masks: dict[str, np.ndarray], system: Evaluation, baseline: Evaluation | None) -> list[Group]:
+    def bleu(evaluation: Evaluation, mask: np.ndarray) -> float:
+        return evaluation.scorers["bleu"].score(evaluation.counts["bleu"][mask])
+
+    return [
+        Group(name, int(mask.sum()), bleu(system, mask), bleu(baseline, mask) if baseline else None)
+        for name, mask in masks.items()
+        if mask.any()
+    ]
+
+
+def unknown_rate(tokenizer: Tokenizer, sentences: list[str]) -> float:
+    counts = Counter(index for sentence in sentences for index in tokenizer.encode(sentence))
+    return 100 * counts[UNK] / max(counts.total(), 1)
+
+
+def repetition_rate(evaluation: Evaluation) -> float:
+    """The percentage of outputs that say some run of three words twice, and more often than any reference does."""
+
+    def runs(line: str) -> Counter[tuple[str, ...]]:
+        words = evaluation.scorers["bleu"].words(line)
+        return Counter(zip(words, words[1:], words[2:], strict=False))
+
+    def repeats(output: str, *references: str) -> bool:
+        allowed = max(count for line in references for count in (1, *runs(line).values()))
+        return max(runs(output).values(), default=0) > allowed
+
+    return 100 * float(np.mean(list(map(repeats, evaluation.hypotheses, *evaluation.corpus.references))))
+
+
+def lost_numbers(evaluation: Evaluation) -> tuple[int, int]:
+    """Of the numbers that both the source and the reference have: how many the output lacks, and how many there are."""
+    lost = total = 0
+    for lines in zip(evaluation.corpus.sources, evaluation.corpus.targets, evaluation.hypotheses, strict=True):
+        source, reference, output = (Counter(re.sub(r"\D", "", n) for n in _NUMBER.findall(line)) for line in lines)
+        lost, total = lost + ((source & reference) - output).total(), total + (source & reference).total()
+    return lost, total
+
+
+def missing_and_extra(evaluation: Evaluation) -> tuple[list[tuple[str, int]], list[tuple[str, int]]]:
+    """Words that every reference has and the output lacks, and words that only the output has."""
+    words = evaluation.scorers["bleu"].words
+    missing: Counter[str] = Counter()
+    extra: Counter[str] = Counter()
+    for hypothesis, *given in zip(evaluation.hypotheses, *evaluation.corpus.references, strict=True):
+        lines = hypothesis, *filter(None, given)
+        output, *references = (Counter(word for word in words(line) if any(map(str.isalnum, word))) for line in lines)
+        missing.update(reduce(and_, references) - output)
+        extra.update(output - reduce(or_, references))
+    return missing.most_common(_COMMONEST), extra.most_common(_COMMONEST)
+
+
+def sentence_chrf(evaluation: Evaluation) -> list[float]:
+    return [round(evaluation.scorers["chrf"].score(counts), 1) for counts in evaluation.counts["chrf"]]
+
+
+def attention_samples(
+    model: LoadedModel, system: Evaluation, lengths: np.ndarray, chrf: list[float]
+) -> list[tuple[int, Translation]]:
+    """Rows from the best translated to the worst, among the longer sentences that fit a screen."""
+    rows = np.flatnonzero(lengths <= _LONGEST_MAPPED)
+    if not len(rows):
+        rows = np.array([lengths.argmin()])
+    ranked = sorted(rows[lengths[rows] >= np.median(lengths[rows])], key=lambda row: -chrf[row])
+    samples = []
+    for place in np.unique(np.linspace(0, 0.95 * len(ranked), _MAPS).astype(int)):
+        row = int(ranked[place])
+        samples.append((row, model.engine.attention_sample(system.corpus.sources[row], model.search, model.to)))
+    return [(row, translation) for row, translation in samples if translation.alignment]

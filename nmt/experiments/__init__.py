@@ -1,0 +1,1 @@
+"""Run folders, sweeps and comparing runs, without torch."""

@@ -1,0 +1,354 @@
+"""Carrying out one job of a sweep: in a process of its own on leased devices, here or on a cluster's node.
+
+A lease is a file lock, which the kernel frees when its holder dies. GPUs are found without torch, whose import and
+context every waiting job would otherwise pay for.
+"""
+
+import logging
+import os
+import re
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import joblib
+from filelock import FileLock, Timeout
+
+from nmt.experiments.runs import COMMAND, Job, is_first_rank
+from nmt.messages import InputError, extra, short_path
+
+_WATCHED = "NMT_WATCH_PARENT"
+_SECONDS_TO_SAVE = 120
+
+_REQUEUES = 20
+_SECONDS_OF_SILENCE = 20  # after which a node takes the sweep for dead
+_SECONDS_BETWEEN_LOOKS = 10  # at SLURM's queue
+# submitit's own names for these. All other settings go to the one kind of cluster, under its prefix.
+_COMMON_SETTINGS = (
+    *("timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb", "nodes", "name"),
+    "stderr_to_stdout",
+)
+
+_AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+
+
+class LocalAttempt:
+    """One job's way from waiting to its end. It leaves the outcome in the job's status.json."""
+
+    def __init__(self, job: Job, cores: int) -> None:
+        config, self.job = job.config, job
+        if config.resume:
+            raise InputError("resume= is for one run; a sweep carries on when run again into its hydra.sweep.dir")
+        accelerator, devices = config.trainer.get("accelerator", "auto"), config.trainer.get("devices", 1)
+        self._pool = Pool.for_job(accelerator, devices, config.jobs.per_gpu, config.jobs.cores or cores)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._held = ExitStack()
+
+    def poll(self) -> bool:
+        """Starts the job once it can. True when it is over."""
+        if self._process is None:
+            return self._try_to_start()
+        if self._process.poll() is None:
+            return False
+        self.close()
+        if self.job.folder.state() != "finished":
+            self.job.record(state="failed", error=self._cause(self._process.returncode))
+        return True
+
+    def stop(self) -> None:
+        """Asks the job to save and stop."""
+        if self._process:
+            self._process.terminate()
+
+    def close(self) -> None:
+        """Waits for the job, leaves none of its ranks behind, and frees its devices."""
+        with self._held:
+            if self._process:
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(_SECONDS_TO_SAVE)
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _try_to_start(self) -> bool:
+        folder = self.job.folder
+        with ExitStack() as held:
+            if not (lease := held.enter_context(self._pool.lease())):
+                return False
+            folder.path.mkdir(exist_ok=True)
+            try:
+                held.enter_context(FileLock(folder.path / ".sweep.lock", timeout=0))
+            except Timeout:  # another sweep has the same job
+                return False
+            if folder.state() == "finished":
+                return True
+            self.job.record(state="running", error=None, lease=lease.label)
+            process = subprocess.Popen(
+                COMMAND,
+                env=self.job.environment() | lease.environment | {_WATCHED: "1"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,  # the job logs to its file
+                stderr=held.enter_context(folder.log_file.open("ab")),
+                pass_fds=lease.descriptors,
+                process_group=0,
+            )
+            self._process, self._held = held.enter_context(process), held.pop_all()
+        return False
+
+    def _cause(self, exit_code: int) -> str:
+        folder = self.job.folder
+        if exit_code < 0 or exit_code in (130, 143):
+            number = abs(exit_code) % 128
+            name = signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
+            return f"killed by {name}" + (", perhaps for lack of memory" if name == "SIGKILL" else "")
+        last_line = folder.log_file.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
+        return folder.status().get("error") or last_line.removeprefix("Error: ") or f"exit status {exit_code}"
+
+
+def stop_when_orphaned() -> None:
+    """In the job: its standard input closes when the process that started it dies, however it dies."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if os.environ.get(_WATCHED) and is_first_rank():
+        threading.Thread(target=watch, daemon=True).start()
+
+
+class Cluster:
+    """`settings` are those under hydra.launcher. Jobs go on only while the `heartbeat` file keeps changing."""
+
+    def __init__(self, settings: dict[str, Any], heartbeat: Path, requeues_typed: bool) -> None:
+        self._settings, self.heartbeat = dict(settings), heartbeat
+        self._kind = "slurm" if self._settings.pop("_target_").endswith("SlurmLauncher") else "local"
+        self._folder = self._settings.pop("submitit_folder")
+        requeues = self._settings.pop("max_num_timeout", None)
+        self._options = {"slurm_max_num_timeout": requeues if requeues_typed else _REQUEUES}
+        self._in_queue: set[str] = set()
+        self._looked_at = time.monotonic()
+
+    def submit(self, job: Job) -> "ClusterAttempt":
+        with extra("slurm", "A sweep on a cluster"):
+            import submitit
+
+        settings = {
+            name if name in _COMMON_SETTINGS else f"{self._kind}_{name}": value
+            for name, value in self._settings.items()
+        }
+        if all(self._settings.get(name) is None for name in ("gpus_per_node", "gpus_per_task", "gres")):
+            settings["gpus_per_node"] = _gpus_needed(job) or None
+        logging.getLogger("submitit").setLevel(logging.ERROR)  # it warns at each look if the cluster keeps no accounts
+        try:
+            executor = submitit.AutoExecutor(self._folder, cluster=self._kind, **self._options)
+            executor.update_parameters(**{name: value for name, value in settings.items() if value is not None})
+            if job.folder.state() == "failed":  # in an earlier sweep, whose cause is not this attempt's
+                job.record(state="interrupted", error=None)
+            submitted = executor.submit(_OnNode(job, self.heartbeat))
+        except (RuntimeError, ValueError) as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"The cluster refused the job: {cause}") from error
+        self._in_queue.add(submitted.job_id)
+        return ClusterAttempt(job, self, submitted)
+
+    def has_ended(self, submitted: Any) -> bool:
+        """submitit takes a job that SLURM has requeued for done, and needs accounting to hear of a cancelled one."""
+        if self._kind != "slurm":
+            return bool(submitted.done())
+        if time.monotonic() - self._looked_at > _SECONDS_BETWEEN_LOOKS:
+            command = ["squeue", "--all", "--noheader", f"--user={os.getuid()}", "--format=%i"]
+            listing = subprocess.run(command, capture_output=True, text=True)
+            if listing.returncode == 0:  # a busy controller may answer next time
+                self._in_queue = set(listing.stdout.split())
+            self._looked_at = time.monotonic()
+        return submitted.job_id not in self._in_queue
+
+
+class ClusterAttempt:
+    """As `LocalAttempt`, for a job that the cluster starts."""
+
+    def __init__(self, job: Job, cluster: Cluster, submitted: Any) -> None:
+        self.job, self._cluster, self._submitted = job, cluster, submitted
+
+    def poll(self) -> bool:
+        if not self._cluster.has_ended(self._submitted):
+            return False
+        if self.job.folder.state() not in ("finished", "failed"):
+            log_file = self._submitted.paths.stderr
+            cause = f"see {short_path(log_file)}" if log_file.exists() else "it never left the queue"
+            self.job.record(state="failed", error=f"the cluster's job {self._submitted.job_id} ended early; {cause}")
+        return True
+
+    def stop(self) -> None:
+        with suppress(OSError):
+            self._submitted.cancel(check=False)
+
+    def close(self) -> None:
+        """The cluster ends the job in its own time."""
+
+
+def _gpus_needed(job: Job) -> int:
+    trainer = job.config.trainer
+    if trainer.get("accelerator") in ("cpu", "mps"):
+        return 0
+    devices = trainer.get("devices", 1)
+    if isinstance(devices, list):
+        raise InputError("On a cluster trainer.devices is a number of GPUs, and the cluster chooses which")
+    return 1 if devices in ("auto", -1) else devices
+
+
+class _OnNode:
+    """What submitit runs in the job's allocation."""
+
+    def __init__(self, job: Job, heartbeat: Path) -> None:
+        self._job, self._heartbeat = job, heartbeat
+
+    def __call__(self) -> None:
+        try:
+            attempt = LocalAttempt(self._job, len(available_cores()))
+        except InputError as error:
+            self._job.record(state="failed", error=str(error))
+            return
+        beat, heard_at = "", time.monotonic()
+        try:
+            while time.monotonic() - heard_at < _SECONDS_OF_SILENCE and not attempt.poll():
+                time.sleep(0.5)
+                with suppress(OSError):
+                    if (latest := self._heartbeat.read_text()) != beat:
+                        beat, heard_at = latest, time.monotonic()
+        finally:
+            attempt.stop()
+            attempt.close()
+
+    def checkpoint(self) -> Any:
+        """Shortly before the time is up, submitit calls this and puts the job back into the queue."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+@dataclass(frozen=True)
+class Lease:
+    label: str
+    environment: dict[str, str]
+    descriptors: list[int]  # the job inherits these, so the lease lasts as long as it does
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The devices that this process may use, and what one job takes of them."""
+
+    kind: str  # gpu | cpu
+    devices: list[str]
+    slots: int  # jobs on one device
+    share: int  # devices for one job
+    threads: int  # for each process of a job
+    variable: str = ""  # that names a job's GPUs
+
+    @classmethod
+    def for_job(cls, accelerator: str, devices: Any, per_gpu: int, cores_per_job: int) -> "Pool":
+        cores = available_cores()
+        gpus, variable = Gpus([]) if accelerator in ("cpu", "mps") else visible_gpus()
+        if isinstance(devices, list):
+            raise InputError("In a sweep trainer.devices is a number of GPUs; choose which by CUDA_VISIBLE_DEVICES")
+        ranks = (len(gpus) or 1) if devices in ("auto", -1) else devices
+        if not gpus:
+            share = min(max(cores_per_job, ranks), len(cores))
+            return cls("cpu", cores, 1, share, max(share // ranks, 1))
+        if ranks > len(gpus):
+            raise InputError(f"trainer.devices is {ranks}, but only {len(gpus)} GPUs are visible")
+        return cls("gpu", gpus, per_gpu, ranks, max(len(cores) // (len(gpus) * per_gpu), 1), variable)
+
+    @contextmanager
+    def lease(self) -> Iterator[Lease | None]:
+        """None if too few devices are free just now."""
+        if not (held := self._try_to_take()):
+            yield None
+            return
+        environment = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads))
+        if self.kind == "gpu":
+            environment[self.variable] = ",".join(held)
+        try:
+            yield Lease(f"{self.kind} {','.join(held)}", environment, list(held.values()))
+        finally:
+            _release(held)
+
+    def _try_to_take(self) -> dict[str, int]:
+        held: dict[str, int] = {}
+        for slot in range(self.slots):  # outermost, so that every device gets one job before any gets two
+            for device in self.devices:
+                if device not in held and (descriptor := _try_lock(f"{self.kind}-{device}.{slot}")) is not None:
+                    held[device] = descriptor
+                    if len(held) == self.share:
+                        return held
+        _release(held)
+        return {}
+
+
+def available_cores() -> list[str]:
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    return [str(core) for core in sorted(cores)][: joblib.cpu_count()]  # which knows a container's quota
+
+
+def _try_lock(name: str) -> int | None:
+    import fcntl  # only now, since a single run must work on Windows
+
+    # Not the user's own temp folder: all users of a host must meet here. SLURM numbers each allocation's GPUs anew.
+    folder = Path(os.environ.get("NMT_LEASE_DIR") or f"/tmp/nmt-leases{os.environ.get('SLURM_JOB_ID', '')}")
+    path = folder / name.replace("/", "_")
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    with suppress(FileExistsError):
+        path.touch(exist_ok=False)
+        path.chmod(0o444)
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def _release(held: dict[str, int]) -> None:
+    for descriptor in held.values():
+        os.close(descriptor)
+
+
+class Gpus(NamedTuple):
+    names: list[str]
+    variable: str = "CUDA_VISIBLE_DEVICES"  # which gives a job its own
+
+
+def visible_gpus() -> Gpus:
+    """The variables stand in the order in which torch heeds them."""
+    on_rocm = "rocm" in version("torch")
+    rocm_variables = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES") if on_rocm else ()
+    for variable in (*rocm_variables, "CUDA_VISIBLE_DEVICES"):
+        if variable in os.environ:
+            listed = os.environ[variable].replace(",", " ").split()
+            return Gpus([name for name in listed if name not in ("-1", "NoDevFiles")], variable)
+    return Gpus(_amd(), "HIP_VISIBLE_DEVICES") if on_rocm else Gpus(_nvidia())
+
+
+def _nvidia() -> list[str]:
+    """A GPU that MIG has divided counts as its instances, which have UUIDs and no index."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+    gpus = re.findall(r"^GPU (\d+):.*((?:\n\s+MIG.*)*)", listing, re.MULTILINE)
+    return [name for index, below in gpus for name in re.findall(r"UUID: (MIG-[^)\s]+)", below) or [index]]
+
+
+def _amd() -> list[str]:
+    """The driver lists the CPUs too, without SIMD units."""
+    nodes = (path.read_text() for path in _AMD_NODES.glob("*/properties") if os.access(path, os.R_OK))
+    return list(map(str, range(sum(bool(re.search(r"^simd_count [1-9]", node, re.MULTILINE)) for node in nodes))))

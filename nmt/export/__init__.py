@@ -1,1 +1,0 @@
-"""A trained model as a folder that translates without torch."""

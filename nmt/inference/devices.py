@@ -1,0 +1,139 @@
+"""Running on a device: choosing it and its precision, and recording CUDA graphs."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nmt.messages import InputError
+
+_FULL_NAMES = {"32": "32-true", "64": "64-true", "16": "16-mixed", "bf16": "bf16-mixed"}
+_MIXED = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+T = TypeVar("T")
+
+
+def device_type_of(accelerator: str) -> str:
+    if accelerator == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    return "cuda" if accelerator == "gpu" else accelerator
+
+
+def refuse_unusable_gpu(accelerator: str) -> None:
+    """A sweep, a cluster or the user has given this process a GPU, which it would hold while it trained on the CPU."""
+    if accelerator != "auto" or torch.cuda.is_available():
+        return
+    for variable in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+        if (given := os.environ.get(variable, "").strip()) not in ("", "-1", "NoDevFiles"):
+            built_for_gpus = torch.version.cuda or torch.version.hip
+            cause = "cannot reach it: check the driver" if built_for_gpus else "is a CPU build: install one for GPUs"
+            raise InputError(
+                f"This job was given a GPU ({variable}={given}), but torch {torch.__version__} {cause}, "
+                "or set trainer.accelerator=cpu"
+            )
+
+
+def note_on_unused_gpu(accelerator: str) -> str | None:
+    if accelerator == "auto" and not torch.cuda.is_available() and torch.backends.mps.is_available():
+        return "Staying on the CPU, as nmt is untested on Apple's GPU (MPS); trainer.accelerator=mps tries it"
+    return None
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    threads = torch.get_num_threads()
+    noun = "thread" if threads == 1 else "threads"
+    return f"cpu ({threads} {noun})" if device.type == "cpu" else device.type
+
+
+def mapped_device(map_location: Any) -> torch.device:
+    """Where `torch.load` would put a CPU tensor, for any form of its `map_location`."""
+    if isinstance(map_location, dict):
+        map_location = map_location.get("cpu")
+    elif callable(map_location):
+        map_location = getattr(map_location(torch.UntypedStorage(1), "cpu"), "device", None)
+    return torch.device("cpu" if map_location is None else map_location)
+
+
+def has_native_bf16(device_type: str) -> bool:
+    if device_type == "cuda":
+        return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    checks = (getattr(torch.cpu, name, None) for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"))
+    return device_type == "cpu" and any(check and check() for check in checks)  # without these private calls, fp32
+
+
+def resolve_precision(precision: str | int, device_type: str) -> str:
+    if precision == "auto":
+        return "bf16-mixed" if has_native_bf16(device_type) else "32-true"
+    name = _FULL_NAMES.get(str(precision), str(precision))
+    return "bf16-mixed" if name == "16-mixed" and device_type == "cpu" else name  # as Lightning does
+
+
+def autocast(precision: str, device_type: str) -> AbstractContextManager[Any]:
+    return torch.autocast(device_type, _MIXED[precision]) if precision in _MIXED else nullcontext()
+
+
+@contextmanager
+def weights_cast_once() -> Iterator[None]:
+    """For one pass. Lightning turns autocast's cache off, and a decoder would cast its weights again at every step."""
+    was_enabled = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(True)
+    try:
+        yield
+    finally:
+        torch.clear_autocast_cache()
+        torch.set_autocast_cache_enabled(was_enabled)
+
+
+class Recorder:
+    """Records functions that read and write fixed tensors only.
+
+    Its graphs share one memory pool, so a replay's results last only until the next replay of any of them. Off the
+    GPU a function is simply called again, which lets CPU tests cover everything but the recording.
+    """
+
+    def __init__(self) -> None:
+        self._pool: Any = None
+        self._stream: Any = None  # freed memory is only used again on its own stream, so all record on one
+
+    def record(self, function: Callable[[], T], device: torch.device) -> Callable[[], T]:
+        if device.type != "cuda":
+            return function
+        mixed, dtype = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
+        self._stream = self._stream or torch.cuda.Stream(device)
+        graph, side = torch.cuda.CUDAGraph(), self._stream
+        # Cached casts would keep the weights as they were when recorded.
+        torch.clear_autocast_cache()
+        with torch.autocast("cuda", dtype, enabled=mixed, cache_enabled=False):
+            side.wait_stream(torch.cuda.current_stream(device))
+            with torch.cuda.stream(side):
+                for _ in range(2):  # libraries allocate and tune on first use
+                    function()
+            torch.cuda.current_stream(device).wait_stream(side)
+            with torch.cuda.graph(graph, self._pool, side, capture_error_mode="thread_local"):
+                result = function()
+        self._pool = graph.pool()
+
+        def replay() -> T:
+            graph.replay()
+            return result
+
+        return replay
+
+
+def padded_size(size: int) -> int:
+    """The next of 4, 8, 12, 16, 24, 32, 48, 64, ...: few shapes, and at most a third of each wasted."""
+    step = max(4, 2 ** ((size - 1).bit_length() - 2))
+    return math.ceil(size / step) * step
+
+
+def pad_to(tensor: Tensor, *sizes: int, value: float = 0) -> Tensor:
+    """Grows the leading dimensions to `sizes`."""
+    extra = [size - have for size, have in zip(sizes, tensor.shape, strict=False)] + [0] * (tensor.dim() - len(sizes))
+    return F.pad(tensor, [amount for after in reversed(extra) for amount in (0, after)], value=value)

@@ -1,1 +1,0 @@
-"""Scores, from 0 to 100, against raw references."""

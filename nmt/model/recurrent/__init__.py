@@ -1,1 +1,0 @@
-"""A bidirectional recurrent encoder, and two recurrent decoders that attend to it."""

@@ -1,1 +1,0 @@
-"""Figures. Users' text is drawn as it is, never parsed as mathematics."""

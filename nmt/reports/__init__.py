@@ -1,1 +1,0 @@
-"""Evaluation, its HTML report, and the leaderboard."""

@@ -1,1 +1,0 @@
-"""Models behind LibreTranslate's HTTP API."""

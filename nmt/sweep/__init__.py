@@ -1,1 +1,0 @@
-"""Running each job of a sweep as a process of its own, on a leased device."""

@@ -1,1 +1,0 @@
-"""Lightning callbacks, each with one job. They read the module's public names, and it never reads theirs."""

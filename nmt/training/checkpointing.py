@@ -1,0 +1,149 @@
+"""Keeping best.ckpt and last.ckpt, so that no accident costs a run and it resumes exactly."""
+
+import io
+import signal
+import time
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from nmt.evaluation.scores import ranking_key
+from nmt.experiments.runs import RunFolder
+from nmt.inference.checkpoint import HEADER_KEY, load_checkpoint
+from nmt.messages import Stopped, non_finite
+from nmt.storage import replacing
+
+_STEPS_BETWEEN_VOTES = 10  # ranks must agree on when to save, and asking makes a GPU wait
+
+_FOR_TRANSLATING = ("epoch", "global_step", "pytorch-lightning_version", "state_dict", "hyper_parameters", HEADER_KEY)
+
+
+class BestCheckpoint(Checkpoint):
+    """Keeps best.ckpt, and its output in validation/."""
+
+    def __init__(self, folder: RunFolder, module: Any, validation_size: int) -> None:
+        self._folder, self._module, self._validation_size = folder, module, validation_size
+        # From the file itself, which may be newer than last.ckpt and may have moved.
+        self._best = load_checkpoint(folder.best).header.scores if folder.best.exists() else {}
+
+    def on_validation_end(self, trainer: Trainer, *_: object) -> None:
+        scores, validation = self._module.scores, self._module.validation
+        tag = self._module.config.select_by
+        if (
+            trainer.sanity_checking
+            or not validation
+            or (self._best and ranking_key(scores, tag) <= ranking_key(self._best, tag))
+        ):
+            return
+        # The checkpoint goes last: after a kill in between, the resumed run finds this model better again.
+        if trainer.is_global_zero and len(validation.corpus) == self._validation_size:
+            validation.corpus.write(self._folder.validation, validation.hypotheses)
+        save(trainer, self._folder.best, resumable=False)
+        self._best = scores
+
+
+class LastCheckpoint(Checkpoint):
+    """Saves after each epoch, every few minutes, at the end, and on a signal, after which it stops the run.
+
+    Lightning resumes well from the end of a step, but then skips the validation that was due there. So within an epoch
+    the loop's place is noted at the end of the step, and written once any validation is over.
+    """
+
+    def __init__(self, folder: RunFolder, module: Any) -> None:
+        self._folder, self._module = folder, module
+        self._signal = 0
+        self._saved_at = time.monotonic()
+        self._place: dict[str, Any] | None = None  # the loop's state, after a step within an epoch
+        self._due = self._saving = False
+
+    def on_train_start(self, *_: Any) -> None:
+        self._handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        if self._due:
+            self._save(trainer)
+
+    def on_train_batch_end(self, trainer: Trainer, _: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._place, done = None, batch_idx + 1
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # which makes Lightning validate before it stops
+        if done == trainer.num_training_batches or done % trainer.accumulate_grad_batches:
+            return
+        self._place = deepcopy(trainer.fit_loop.state_dict())
+        if trainer.world_size == 1 or trainer.global_step % _STEPS_BETWEEN_VOTES == 0:
+            overdue = time.monotonic() - self._saved_at > 60 * self._module.config.save_every_minutes
+            self._due = trainer.strategy.reduce_boolean_decision(overdue or bool(self._signal), all=False)
+
+    def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
+        self._save(trainer)  # Lightning also calls this when it stops within an epoch
+
+    def on_train_end(self, trainer: Trainer, *_: Any) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def on_save_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        if self._saving and self._place:
+            checkpoint["loops"]["fit_loop"] = self._place
+
+    def _note(self, number: int, _: object) -> None:
+        if self._signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise Stopped(number)
+        self._signal = number
+
+    def _save(self, trainer: Trainer) -> None:
+        if isinstance(trainer.logger, TensorBoardLogger):  # or a kill would leave a gap in the curves
+            trainer.logger.experiment.flush()
+        best = self._folder.best
+        if not self._module.scores and not (best.exists() and load_checkpoint(best).header.scores):
+            save(trainer, best, resumable=False)  # never validated: the latest weights are the best there are
+        self._saving = True
+        save(trainer, self._folder.last, resumable=True)
+        self._due, self._saving, self._saved_at = False, False, time.monotonic()
+        if trainer.strategy.reduce_boolean_decision(bool(self._signal), all=False):
+            raise Stopped(self._signal or signal.SIGTERM)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own saves go through the temp folder, which is not atomic across file systems."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        keys = (storage_options or {}).get("keys", checkpoint)
+        contents = io.BytesIO()  # torch would turn a full disk into an error that does not say so
+        torch.save({key: checkpoint[key] for key in keys if key in checkpoint}, contents)
+        with replacing(Path(path)) as file:
+            file.write(contents.getbuffer())
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def save(trainer: Trainer, path: Path, resumable: bool) -> None:
+    module: Any = trainer.lightning_module
+    if not all(parameter.isfinite().all() for parameter in module.parameters()):
+        raise non_finite("weight", trainer.global_step)
+    trainer.save_checkpoint(path, weights_only=False, storage_options=None if resumable else {"keys": _FOR_TRANSLATING})
+    module.progress.lap(training=False)
+
+
+def update_settings(path: Path, settings: dict[str, Any]) -> None:
+    """For what is chosen only after training."""
+    files = AtomicCheckpointIO()
+    checkpoint = files.load_checkpoint(path)
+    checkpoint[HEADER_KEY]["config"] |= settings
+    checkpoint["hyper_parameters"] = checkpoint[HEADER_KEY]["config"]
+    files.save_checkpoint(checkpoint, path)
+
+
+def close_finished_epoch(loop: dict[str, Any]) -> None:
+    """Under max_steps, Lightning would end a saved epoch a second time, and so skip the next one's batch order."""
+    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    if epochs["total"]["processed"] == epochs["total"]["started"]:
+        for counts in (epochs["total"], epochs["current"]):
+            counts["completed"] = counts["processed"]
+        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)

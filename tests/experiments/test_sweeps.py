@@ -1,0 +1,206 @@
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from nmt.experiments.executors import available_cores
+from nmt.experiments.runs import RunFolder
+from tests.support import TINY, call, finish, lines_of, start, wait_for
+
+pytestmark = pytest.mark.skipif(not Path("/proc").is_dir(), reason="finds the jobs' processes in /proc")
+TWO_GPUS = {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"}  # no such GPUs exist
+needs_two_cores = pytest.mark.skipif(len(available_cores()) < 2, reason="two jobs each lease a core, and run at once")
+
+
+def sweep(corpus, *overrides, env=None):
+    settings = f"data.path={corpus}", "hydra.sweep.dir=sweep", "test=false"
+    return start("train", "-m", *TINY, *settings, *overrides, env=env)
+
+
+def job(name):
+    return next((RunFolder(path) for path in Path("sweep").glob(f"{name}*")), None)
+
+
+def has_saved(name):
+    return job(name) and job(name).last.exists()
+
+
+def processes(marker=""):
+    """Each process that this test's sweep started, with its environment."""
+    found = {}
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            environment = dict(entry.partition("=")[::2] for entry in path.read_text(errors="replace").split("\0"))
+        except OSError:
+            continue
+        if environment.get("NMT_LEASE_DIR") == os.environ["NMT_LEASE_DIR"] and marker in environment.get("NMT_JOB", ""):
+            found[int(path.parent.name)] = environment
+    return found
+
+
+@needs_two_cores
+def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(corpus, request):
+    half = f"jobs.cores={len(available_cores()) // 2}"
+    process = sweep(corpus, "trainer.max_epochs=9999,0.5,1,2", "trainer.logger=true", half)
+    wait_for(lambda: has_saved("trainer.max_epochs=9999"))
+    (endless,) = processes("max_epochs=9999")
+    request.addfinalizer(lambda: [os.kill(pid, signal.SIGKILL) for pid in processes("max_epochs=9999")])
+    os.kill(endless, signal.SIGSTOP)  # it keeps its lease, and leaves the core to the others
+    # The endless job holds one device, so the others can only finish by taking turns on the second.
+    while not (job("trainer.max_epochs=2") and job("trainer.max_epochs=2").state() == "finished"):
+        assert len(processes("max_epochs")) <= 2 and process.poll() is None
+        time.sleep(0.2)
+    leases = [job(f"trainer.max_epochs={n}").status()["lease"] for n in (9999, 1, 2)]
+    assert leases[0] != leases[1] == leases[2]
+    os.kill(endless, signal.SIGKILL)
+    result = finish(process)
+    assert result.code == 1 and "2 of 4 jobs" in result.out and "Traceback" not in result.out, result.out
+    assert "killed by SIGKILL" in result.out and "trainer.max_epochs must be" in result.out
+    assert "[trainer.max_epochs=2] epoch 2/2" in result.out and "Best checkpoint" in result.out
+    logged = yaml.safe_load((job("trainer.max_epochs=2").path / "hparams.yaml").read_text())
+    assert logged == {"trainer.max_epochs": 2}
+
+    process = sweep(
+        corpus, "trainer.max_epochs=2,9999,1", "trainer.logger=true"
+    )  # other job numbers, the same settings
+    epochs = len(job("trainer.max_epochs=9999").status()["history"])
+    wait_for(lambda: len(job("trainer.max_epochs=9999").status()["history"]) > epochs)
+    process.send_signal(signal.SIGTERM)
+    result = finish(process)
+    assert result.code == 143 and result.out.count("already finished") == 2 and "9999] resumed" in result.out
+    assert job("trainer.max_epochs=9999").state() == "interrupted"
+    wait_for(lambda: not processes(), 20)
+
+
+@pytest.mark.parametrize("send, code", [(os.killpg, 130), (os.kill, -9)], ids=["ctrl-c", "kill-9"])
+def test_a_stopped_sweep_leaves_no_orphan(corpus, send, code):
+    # Each job wants every core, so one worker trains while the other waits.
+    process = sweep(corpus, "seed=1,2", "trainer.max_epochs=9999", "jobs.cores=9999", env={"CUDA_VISIBLE_DEVICES": ""})
+    (first,) = wait_for(lambda: list(filter(has_saved, ["seed=1", "seed=2"])))
+    send(process.pid, signal.SIGINT if code > 0 else signal.SIGKILL)
+    result = finish(process)
+    assert result.code == code and "Traceback" not in result.out, result.out
+    wait_for(lambda: not processes(), 30)
+    assert job(first).status()["state"] == "interrupted" and list(filter(has_saved, ["seed=1", "seed=2"])) == [first]
+    assert not list(Path("sweep").glob(".sweep-*"))
+
+
+def test_optuna_outlives_a_failed_trial(corpus):
+    # A ratio above 1 is refused. The sampler is seeded, and its first trials fall on both sides.
+    trials = "hydra.sweeper.n_trials=3", "hydra.sweeper.n_jobs=1", "teacher_forcing.ratio=interval(0,1.4)"
+    result = finish(sweep(corpus, "sweep=optuna", *trials, "trainer.max_epochs=1"))
+    outcomes = re.findall(r"\] (failed|finished)", result.out)
+    assert len(outcomes) == 3 and "failed" in outcomes[:2] and "finished" in outcomes, result.out
+    assert "best_params" in Path("sweep/optimization_results.yaml").read_text()
+
+
+def test_optunas_storage_is_refused_in_one_line():
+    assert "run again with the same" in call("train", "sweep=optuna", "hydra.sweeper.storage=sqlite:///a.db").error
+
+
+@needs_two_cores
+def test_on_submitit_a_cancelled_job_fails_alone_and_one_that_times_out_resumes(corpus):
+    settings = "cluster=slurm", "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=0", "seed=1,2"
+    process = sweep(corpus, *settings, "trainer.max_epochs=9999", "jobs.cores=1", "hydra.launcher.timeout_min=5")
+
+    def worker(name):
+        """The parent of the process that trains."""
+        (pid,) = processes(f"/sweep/{name}-")
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+    wait_for(lambda: has_saved("seed=1") and has_saved("seed=2"))
+    os.kill(worker("seed=1"), signal.SIGKILL)
+    os.kill(worker("seed=2"), signal.SIGUSR2)  # as SLURM does shortly before the time is up
+    wait_for(lambda: "Resuming from step" in job("seed=2").log_file.read_text())
+    assert any("ended early" in line for line in process.stdout)
+    assert process.poll() is None and job("seed=2").state() == "running" and job("seed=1").state() != "finished"
+    process.kill()
+    wait_for(lambda: not processes(), 60)
+
+
+@pytest.mark.slurm
+@pytest.mark.timeout(900)  # SLURM holds a requeued job back for two minutes
+def test_on_slurm_cancelled_jobs_fail_alone_and_requeued_ones_resume(corpus):
+    """The node must share this file system."""
+    name = f"nmt-test-{os.getpid()}"
+    cluster = (
+        "cluster=slurm",
+        "hydra.launcher.cpus_per_task=2",
+        "hydra.launcher.mem_gb=2",
+        f"hydra.launcher.name={name}",
+    )
+
+    def queue(*options):
+        return subprocess.check_output(["squeue", "-h", f"--name={name}", "-o%i", "-Si", *options], text=True).split()
+
+    held = "+hydra.launcher.additional_parameters.hold=true"  # until this test lets each one go
+    process = sweep(corpus, *cluster, held, "seed=1,2,3,4", "trainer.max_epochs=60", "jobs.cores=1")
+    wait_for(lambda: len(queue()) == 4)
+    waiting, running, requeued, timed_out = queue()
+    subprocess.check_call(["scancel", waiting])
+    for seed, job_id, command in [
+        (2, running, ["scancel"]),
+        (3, requeued, ["scontrol", "requeue"]),
+        (4, timed_out, ["scancel", "--signal=USR2"]),  # as SLURM does shortly before the time is up
+    ]:
+        subprocess.check_call(["scontrol", "release", job_id])
+        wait_for(lambda seed=seed: has_saved(f"seed={seed}"))
+        subprocess.check_call([*command, job_id])
+    out, _ = process.communicate(timeout=800)
+    assert process.returncode == 1 and "2 of 4 jobs" in out and not queue(), out
+    assert "never left the queue" in job("seed=1").status()["error"] and "SIGTERM" in job("seed=2").status()["error"]
+    for resumed in (job("seed=3"), job("seed=4")):
+        assert resumed.state() == "finished" and "Resuming from step" in resumed.log_file.read_text()
+        assert [entry["epoch"] for entry in resumed.status()["history"]] == list(range(1, 61))
+
+
+def test_the_slurm_config_runs_on_submitits_local_executor(corpus):
+    settings = "cluster=slurm", "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=0", "seed=1"
+    result = finish(sweep(corpus, *settings, "trainer.max_epochs=1", env={}))
+    assert result.code == 0, result.out
+    assert job("job").state() == "finished"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")
+def test_each_job_gets_its_own_gpu_and_fails_if_torch_cannot_use_it(corpus):
+    result = finish(sweep(corpus, "trainer.accelerator=auto", "seed=1,2", env=TWO_GPUS))
+    errors = [job(f"seed={seed}").status()["error"] for seed in (1, 2)]
+    assert result.code == 1 and "2 of 2 jobs" in result.out and not list(Path("sweep").rglob("*.ckpt"))
+    assert [re.search(r"given a GPU \(CUDA_VISIBLE_DEVICES=(.+?)\)", error)[1] for error in errors] == [
+        "GPU-a",
+        "GPU-b",
+    ]
+
+
+def test_a_job_runs_again_once_its_corpus_has_changed_and_its_old_results_are_kept(corpus):
+    shutil.copy(corpus, "pairs.tsv")
+    command = "train", "-m", *TINY, "data.path=pairs.tsv", "hydra.sweep.dir=sweep", "trainer.max_steps=1", "seed=1"
+    assert call(*command).code == 0 and "already finished" in call(*command).out
+    before = job("job").metrics()
+    Path("pairs.tsv").write_text("\n".join(lines_of(corpus)[50:]))
+    result = call(*command)
+    assert result.code == 0 and "pairs.tsv has changed" in result.out and len(lines_of("sweep/leaderboard.csv")) == 2
+    assert (
+        job("outdated/job").metrics() == before
+        and job("job").metrics()["data/train_pairs"] < before["data/train_pairs"]
+    )
+
+
+def test_each_cluster_job_asks_for_its_own_gpus_and_a_refusal_gets_one_line(corpus, monkeypatch):
+    for name in ("sbatch", "srun"):
+        Path(name).write_text('#!/bin/sh\ncat "$1" >> submitted\necho "sbatch: error: invalid partition" >&2\nexit 1')
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    settings = "cluster=slurm", "trainer.accelerator=auto,cpu", "trainer.devices=2,auto"
+    result = finish(sweep(corpus, *settings))
+    scripts = Path("submitted").read_text().split("#!/bin/bash")[1:]
+    assert [re.findall(r"--gpus-per-node=(\d+)", script) for script in scripts] == [["2"], ["1"], [], []]
+    assert result.code == 1 and "Traceback" not in result.out
+    assert "failed: The cluster refused the job: sbatch: error: invalid partition\n" in result.out
