@@ -30,8 +30,7 @@ def _serve(models: list[str], host: str, port: int, device: str) -> None:
         import python_multipart  # noqa: F401  forms need it
         import uvicorn
 
-        from nmt.deploy.server import build_app
-    from nmt.deploy.server import Catalog
+        from nmt.deploy.server import Catalog, build_app
 
     catalog = Catalog(models, device)
     try:

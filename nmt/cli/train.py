@@ -10,7 +10,7 @@ from dataclasses import asdict
 from omegaconf import DictConfig
 
 from nmt.config.compose import UNIQUE, output_folder, plain, run_app, typed_overrides
-from nmt.config.resolve import check_idle, idle_settings, override_key
+from nmt.config.resolve import check_idle, idle_settings
 from nmt.experiments.executors import stop_when_orphaned
 from nmt.experiments.runs import (
     CODE_GROUPS,
@@ -57,7 +57,7 @@ def _task(settings: DictConfig) -> Score | None:
     job = resumed_job(values, overrides) if values["resume"] else Job(str(path), values, reproducing(overrides))
     trainer = job.config.trainer
     if not job.resuming:
-        check_idle(idle_settings(values, list(map(override_key, overrides))))
+        check_idle(idle_settings(values, overrides))
     apart = trainer.get("num_nodes", 1) > 1 or (trainer.get("devices") != 1 and started_with_others())
     if apart and not job.resuming and path.name.endswith(UNIQUE):
         raise InputError("trainer.num_nodes above 1, torchrun and srun need hydra.run.dir, so that all use one folder")

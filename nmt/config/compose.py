@@ -21,7 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from nmt.config.parsing import assign, flatten, parse, unknown_key
-from nmt.config.resolve import check_idle, give_way, idle_settings, override_key, with_stand_ins
+from nmt.config.resolve import check_idle, give_way, idle_settings, with_stand_ins
 from nmt.config.schema import OPEN_GROUPS, Config
 from nmt.messages import InputError, one_line_errors
 
@@ -41,7 +41,7 @@ def draft_config(*overrides: str) -> Config:
     """The checked training settings, before the corpus has had its say."""
     values = load_values([forgiving(override) for override in overrides])
     config = parse(Config, values)
-    check_idle(idle_settings(values, list(map(override_key, overrides))))
+    check_idle(idle_settings(values, overrides))
     return config
 
 
@@ -57,7 +57,7 @@ def plain(config: DictConfig, overrides: Sequence[str] = ()) -> dict[str, Any]:
         if _PATH_KEY.fullmatch(key):
             assign(values, key, _absolute(value))
     if all(isinstance(values.get(group), dict) for group in ("data", "trainer", "tokenizer")):  # of a training run
-        give_way(values, list(map(override_key, overrides)))
+        give_way(values, overrides)
     return with_stand_ins(values)
 
 

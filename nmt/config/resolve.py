@@ -1,7 +1,7 @@
 """Settings become final here, in `resolve`, from what was typed, what the corpus is like and any checkpoint."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -129,8 +129,9 @@ def override_key(override: str) -> str:
     return override.partition("=")[0].lstrip("+")
 
 
-def give_way(values: dict[str, Any], typed: Collection[str]) -> None:
-    """Unsets the defaults that would overrule what was `typed`."""
+def give_way(values: dict[str, Any], overrides: Iterable[str]) -> None:
+    """Unsets the defaults that would overrule what was typed."""
+    typed = list(map(override_key, overrides))
     if "data.batch_size" in typed and "data.batch_tokens" not in typed:
         values["data"]["batch_tokens"] = None
     for key in OTHER_LIMIT.keys() & typed:
@@ -144,8 +145,9 @@ def lift_other_limit(values: dict[str, Any], key: str, typed: Collection[str]) -
         trainer[other] = -1
 
 
-def idle_settings(values: dict[str, Any], typed: Collection[str]) -> dict[str, Idle]:
-    """Those of the `typed` keys that other settings leave without effect."""
+def idle_settings(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Idle]:
+    """Those of the typed keys that other settings leave without effect."""
+    typed = list(map(override_key, overrides))
     settings, idle = flatten(values), {}
     if settings["model.attention"] in ("general", "dot", "none"):
         idle["model.attention_size"] = Idle(f"with model.attention={settings['model.attention']}")

@@ -110,9 +110,7 @@ def _load(config: DataConfig, edition: Edition, inherited: Seen, files: dict[str
             files[key], lines = read_corpus(location, config, key in ("val", "test"), edition)
             skipped += len(lines)
             if key in ("path", "train") and (named := files[key].languages):
-                config = replace(
-                    config, source_lang=config.source_lang or named[0], target_lang=config.target_lang or named[1]
-                )
+                config = config.with_languages(*named)
     corpora = dict(files)
     if "path" in files:
         parts = split_at_random(files["path"], config, inherited)

@@ -138,7 +138,7 @@ def reproducing_overrides(entry: Entry) -> list[str]:
     keys = sorted(CHANGED_DEFAULTS & entry.settings.keys() - {*today.get("auto", [])})
     changed = [key for key in keys if settings.get(key) != entry.settings[key]]
     overrides = typed + [f"{key}={'null' if entry.settings[key] is None else entry.settings[key]}" for key in changed]
-    idle = idle_settings(entry.folder.config(), list(map(override_key, overrides)))
+    idle = idle_settings(entry.folder.config(), overrides)
     return [
         override
         for override in overrides

@@ -249,14 +249,14 @@ def plan_job(sweep: Path, values: dict[str, Any], overrides: list[str], swept_ke
 
 def idle_everywhere(jobs: list[Job]) -> dict[str, str]:
     """The typed keys that have no effect in any of these jobs, where that would mislead, each with the reason."""
-    idle = [idle_settings(job.values, list(map(override_key, job.overrides))) for job in jobs]
+    idle = [idle_settings(job.values, job.overrides) for job in jobs]
     keys = [key for key in idle[0] if all(key in others for others in idle)]
     return {key: idle[0][key].reason for key in keys if idle[0][key].misleads or key in jobs[0].swept}
 
 
 def without_misleading_overrides(job: Job) -> Job:
     """A size that is meant for the sweep's other jobs is no part of the command that reproduces this one."""
-    idle = idle_settings(job.values, list(map(override_key, job.overrides)))
+    idle = idle_settings(job.values, job.overrides)
     misleading = [key for key in idle if idle[key].misleads]
     return replace(job, overrides=[override for override in job.overrides if override_key(override) not in misleading])
 
