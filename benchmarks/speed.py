@@ -72,12 +72,10 @@ def trainer_for(precision: str, **arguments: Any) -> Trainer:
     return Trainer(accelerator=DEVICE, devices=1, precision=precision, **quiet, **arguments)
 
 
-def time_training(name: str, overrides: list[str], steps: int, save: Path, compiled: bool = False) -> float:
+def time_training(name: str, overrides: list[str], steps: int, save: Path) -> float:
     config = load_config(*overrides)
     data = TranslationDataModule(config)
     module = TranslationModule(config, data.tokenizers)
-    if compiled:
-        module.model.step = torch.compile(module.model.step, dynamic=True)
     precision = resolve_precision(config.trainer["precision"], DEVICE)
     watch = Stopwatch(warm_up=steps if DEVICE == "cuda" else 10)  # on a GPU, long enough to record most graphs
     settings = {"max_steps": steps + watch.warm_up, "limit_val_batches": 0, "gradient_clip_val": 1.0}
@@ -152,7 +150,6 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300 if DEVICE == "cuda" else 40)
     parser.add_argument("--checkpoint", type=Path, help="a run on this corpus, to decode with (default: a raw model)")
     parser.add_argument("--also", action="append", default=[], metavar="OVERRIDES", help="time training with these too")
-    parser.add_argument("--compile", action="store_true", help="time training with torch.compile too")
     parser.add_argument("--no-decoding", action="store_true")
     parser.add_argument("--tutorial", type=Path, metavar="SCRIPT", help="runs the additive tutorial's own code")
     parser.add_argument("--opennmt", metavar="PYTHON", help="an interpreter that has OpenNMT-py")
@@ -169,19 +166,19 @@ def main() -> None:
         rate = time_training("as given", arguments.data, arguments.steps, saved)
         memory = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB"
         say("peak memory", memory + (f", GPU {torch.cuda.max_memory_reserved() / 2**30:.1f} GiB" * (DEVICE == "cuda")))
+        theirs = None
         if arguments.tutorial:
             theirs = others.tutorial_training(arguments.tutorial, arguments.corpus, arguments.steps // 2)
             say("train: tutorial", f"{theirs:,.0f} pairs/s, fp32; we are {rate / theirs:.2f} times that")
         for more in arguments.also:
-            time_training(more, [*arguments.data, *shlex.split(more)], arguments.steps, spare)
+            other_rate = time_training(more, [*arguments.data, *shlex.split(more)], arguments.steps, spare)
+            if theirs:
+                say("", f"{other_rate / theirs:.2f} times the tutorial's")
         data = TranslationDataModule(load_config(*arguments.data))
         if not arguments.no_decoding:
             time_decoding(arguments.checkpoint or saved, data, rate, arguments.tutorial)
         if arguments.opennmt or arguments.joeynmt:
             compare_with_peers(arguments, data, folder)
-        if arguments.compile:
-            plain = [*arguments.data, "speed.cuda_graphs=false"]
-            time_training("torch.compile on the decoder step", plain, arguments.steps, spare, compiled=True)
 
 
 if __name__ == "__main__":

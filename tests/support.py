@@ -12,9 +12,11 @@ import signal
 import subprocess
 import sys
 import time
+from copy import deepcopy
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
@@ -22,11 +24,13 @@ import numpy as np
 import torch
 
 from nmt import load_config
-from nmt.config.schema import LossConfig
+from nmt.config.schema import LossConfig, OptimizerConfig
 from nmt.model.registry import build_model
 from nmt.text.tokenizers import Sequences
 from nmt.training.batches import TrainingBatches, TrainingPairs
+from nmt.training.captured import CapturedStep
 from nmt.training.objective import doubled_for_rdrop, summed_loss, teacher_forcing
+from nmt.training.optimizers import build_optimizer
 
 ROOT = Path(__file__).parents[1]
 TINY = [
@@ -83,6 +87,42 @@ def loss_of(model, batch, forced, config=PLAIN_LOSS):
     source, target = doubled_for_rdrop(batch.source, config), doubled_for_rdrop(batch.target, config)
     features = teacher_forcing(model, source, target, forced)
     return summed_loss(model.output, features, batch.target, config)
+
+
+def optimizer_of(model, name):
+    return build_optimizer(model, OptimizerConfig(name, 0.01, [0.9, 0.9], 0.1, 0), fused=True)
+
+
+def plain_step(model, optimizer, batch, forced, config):
+    loss = loss_of(model, batch, forced.tolist(), config) * batch.loss_scale
+    loss.backward()
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss.detach(), norm
+
+
+def captured_step(model, optimizer, config=PLAIN_LOSS, max_graphs=8):
+    def loss(source, target, forced):
+        return loss_of(model, SimpleNamespace(source=source, target=target), forced, config)
+
+    clip = partial(torch.nn.utils.clip_grad_norm_, list(model.parameters()), 0.1)
+    return CapturedStep(loss, clip, optimizer_of(model, optimizer), max_graphs)
+
+
+def assert_captured_equals_plain(model, optimizer, max_graphs=8, **tolerance):
+    """As the batches, the coins and the rate change. Later batches find what earlier ones left in their buffers."""
+    twin, config, device = deepcopy(model), LossConfig(0.1, 0), next(model.parameters()).device
+    step, plain = captured_step(model, optimizer, config, max_graphs), optimizer_of(twin, optimizer)
+    for seed, ratio in enumerate([1, 1, 1, 0.3, 0.3, 0.3, 1]):
+        batch = batch_of(*[[(5, 1, 3, 2), (2, 7, 4, 1)], [(4, 6, 2), (6, 1, 3)]][seed % 2], seed).to(device)
+        forced = np.random.default_rng(seed).random(batch.target.size(1)) < ratio
+        for group in (*step._optimizer.param_groups, *plain.param_groups):
+            group["lr"] = 0.01 / (1 + seed)
+        expected = plain_step(twin, plain, batch, forced, config)
+        torch.testing.assert_close((step(batch, forced), step.gradient_norm), expected, **tolerance)
+    torch.testing.assert_close(model.state_dict(), twin.state_dict(), **tolerance)
+    return step
 
 
 def gradients(model, loss):

@@ -74,7 +74,8 @@ def text_metrics(config: BleuConfig, language: str | None, references: Sequence[
     scorers = sacrebleu_scorers(config, language, references, cased)
     metrics: dict[str, Metric | MetricCollection] = {name: SacreBleuScore(scorer) for name, scorer in scorers.items()}
     metrics |= {name: LengthRatio(scorers[counted_by]) for name, counted_by in LENGTH_RATIOS.items()}
-    return MetricCollection(metrics, compute_groups=False)
+    groups = [[name, *(ratio for ratio in LENGTH_RATIOS if LENGTH_RATIOS[ratio] == name)] for name in scorers]
+    return MetricCollection(metrics, compute_groups=groups)  # of each group, only the first counts
 
 
 class Scoreboard(nn.Module):

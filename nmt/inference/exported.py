@@ -45,7 +45,6 @@ def check_graphs(folder: Path, description: dict[str, Any]) -> None:
 
 class OnnxBackend:
     device_type = "onnx"
-    captured_greedy: Any = None
 
     def __init__(self, folder: Path) -> None:
         self._encoder, self._step = (_load_graph(folder / name) for name in (ENCODER, STEP))

@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nmt.config.parsing import Count
 from nmt.config.schema import ModelConfig
 from nmt.messages import InputError
 from nmt.model.protocol import Embedding, Model, Step, previous_tokens
 from nmt.text import PAD
+
+# All but cuDNN's, which builds a plan for every new shape.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 KeysValues = tuple[Tensor, Tensor]  # each [B, H, positions, D / H]
 
@@ -36,7 +40,8 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None
     if queries.is_cpu and queries.dtype == torch.bfloat16:  # this kernel is up to four times as fast in fp32
         with torch.autocast("cpu", enabled=False):
             return attend(queries.float(), keys.float(), values.float(), visible, causal).bfloat16()
-    return F.scaled_dot_product_attention(queries, keys, values, visible, is_causal=causal)
+    with sdpa_kernel(_KERNELS):
+        return F.scaled_dot_product_attention(queries, keys, values, visible, is_causal=causal)
 
 
 class MultiHeadAttention(nn.Module):

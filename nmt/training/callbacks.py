@@ -232,8 +232,7 @@ def _update_average(average: Any, decay: float, module: LightningModule) -> None
     # Early on the average is short, or a brief run would end near its random start.
     steps = int(average.n_averaged)
     weight = 1 - min(decay, (steps + 1) / (steps + 10)) if steps else 1.0
-    for kept, parameter in zip(average.module.parameters(), module.parameters(), strict=True):
-        kept.lerp_(parameter, weight)
+    torch._foreach_lerp_(list(average.module.parameters()), list(module.parameters()), weight)
     for kept, buffer in zip(average.module.buffers(), module.buffers(), strict=True):
         kept.copy_(buffer)
     average.n_averaged += 1

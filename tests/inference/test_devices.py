@@ -29,7 +29,7 @@ from nmt.text import EOS
 from nmt.training.callbacks import MovingAverage
 from nmt.training.optimizers import build_optimizer
 from nmt.training.trainer import build_trainer
-from tests.support import batch_of, call, config_of, loss_of, tiny_model, train
+from tests.support import batch_of, call, captured_step, config_of, loss_of, tiny_model, train
 
 META = torch.device("meta")
 MODELS = [
@@ -78,6 +78,16 @@ def test_a_training_step_stays_on_its_device(model, optimizer, forced):
         stepper.step()
 
 
+@pytest.mark.parametrize("optimizer, forced", [("muon", [True] * 7), ("adamw", [True, False, True] * 2 + [False])])
+def test_the_captured_step_reads_no_value_from_the_device(model, optimizer, forced, monkeypatch):
+    """On the meta device, reading one raises. It lacks the fused optimiser's kernel, which reads none."""
+    monkeypatch.setattr(torch, "_fused_adamw_", lambda *_, **__: None)
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda _: None)
+    step = captured_step(model, optimizer, LossConfig(0.1, 1.0))
+    with OneDevice():
+        assert step(batch_of().to(META), np.array(forced)).device == META
+
+
 @torch.no_grad()
 def test_every_search_stays_on_its_device(model, monkeypatch):
     monkeypatch.setattr(recurrent, "run_packed", run_unpacked)  # packing needs the values of the lengths
@@ -88,9 +98,9 @@ def test_every_search_stays_on_its_device(model, monkeypatch):
         decoding = torch_backend.TorchDecoding.start([model.eval()] * 2, batch.source.to(META), (0, 1))
         found = [greedy_search(decoding, rules), beam_search(decoding, rules, 3, 1.0)]
         assert max(selections) > 3  # the beam has grown, and so has copied and reordered its rows on the device
-        found += [sample(decoding, rules, 4, [[0]] * 3), torch_backend.CapturedGreedy(1)(decoding, rules)]
+        found.append(sample(decoding, rules, 4, [[0]] * 3))
         found.append(force(decoding, batch.target.numpy(), batch.source.size(1))[0])
-    assert [len(one) for one in found] == [3] * 5
+    assert [len(one) for one in found] == [3] * 4
 
 
 def test_averaging_never_asks_the_device_for_a_value():

@@ -5,18 +5,13 @@ import pytest
 import torch
 
 from nmt import Translator
-from nmt.config.schema import LossConfig
-from nmt.inference.torch_backend import CapturedGreedy, TorchDecoding
-from nmt.search.beam import beam_search
-from nmt.search.decoding import Rules
-from nmt.training.objective import CapturedObjective
 from tests.support import (
     TINY,
+    assert_captured_equals_plain,
     batch_of,
     call,
+    captured_step,
     finish,
-    gradients,
-    loss_of,
     read_json,
     start,
     tiny_model,
@@ -29,35 +24,32 @@ CUDA = torch.device("cuda")
 GRAPHS = ["trainer.accelerator=gpu", "speed.cuda_graphs=true"]
 
 
-def captured(model):
-    return CapturedObjective(model, LossConfig(0.1, 0), max_graphs=8)
+@pytest.mark.parametrize("architecture", ["bahdanau", "luong", "transformer"])
+@pytest.mark.parametrize("optimizer, max_graphs", [("muon", 8), ("adamw", 1)])
+def test_replays_are_the_plain_step(architecture, optimizer, max_graphs, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    model = tiny_model(architecture).float().to(CUDA)
+    step = assert_captured_equals_plain(model, optimizer, max_graphs, atol=5e-3, rtol=1e-3)
+    assert step.graphs == min(max_graphs, 2)
 
 
-@pytest.mark.parametrize("architecture", ["bahdanau", "luong"])
-def test_captured_equals_eager_as_batches_weights_and_the_ratio_change(architecture):
-    model = tiny_model(architecture).to(CUDA)
-    graphs = captured(model)
-    for seed, ratio in enumerate([1, 1, 0, 1 - 1e-7, 0]):  # the last three replay one graph
-        batch = batch_of(seed=seed).to(CUDA)
-        loss = loss_of(model, batch, [ratio > 0.5] * 9, LossConfig(0.1, 0))
-        expected = gradients(model, loss)
-        del loss
-        torch.testing.assert_close(gradients(model, graphs(batch, ratio)), expected)
-        torch.optim.SGD(model.parameters(), 0.1).step()
+def test_dropout_follows_the_seed_in_replays():
+    step, losses = captured_step(tiny_model(embedding_dropout=0.5).float().to(CUDA), "adam"), []
+    for group in step._optimizer.param_groups:
+        group["lr"] = 0.0
+    for seed in (0, 1, 2, 3, 2):
+        torch.cuda.manual_seed(seed)
+        losses.append(step(batch_of().to(CUDA), np.ones(7, bool)).item())
+    assert len(set(losses)) == 4 and losses[2] == losses[4]
 
 
-def test_dropout_differs_between_replays():
-    graphs, batch = captured(tiny_model(embedding_dropout=0.5).to(CUDA)), batch_of().to(CUDA)
-    assert len({graphs(batch, 1).item() for _ in range(4)}) == 4
-
-
-@torch.no_grad()
-def test_captured_decoding_equals_eager():
-    model, rules, search = tiny_model().to(CUDA).eval(), Rules(np.array([9, 3, 6])), CapturedGreedy(8)
-    for seed in range(3):
-        batch = batch_of(seed=seed).to(CUDA)
-        arguments = TorchDecoding.start([model], batch.source, (0, 1)), rules
-        assert [one.ids for one in search(*arguments)] == [one.ids for (one,) in beam_search(*arguments, 1, 1.0)]
+def test_a_run_moves_between_the_gpu_and_the_cpu(corpus):
+    train("run", corpus, "optimizer.name=muon", "trainer.max_epochs=1")
+    for epochs, accelerator in ((2, "gpu"), (3, "cpu")):
+        result = call("train", "resume=run", f"trainer.max_epochs={epochs}", f"trainer.accelerator={accelerator}")
+        assert result.code == 0, result.error
+    losses = [entry["val/loss"] for entry in read_json("run/status.json")["history"]]
+    assert losses == sorted(losses, reverse=True) and len(losses) == 3
 
 
 @pytest.mark.parametrize("precision", ["32-true", "auto"])
@@ -79,7 +71,7 @@ def test_the_learning_rate_schedule_takes_effect(corpus):
     assert max((constant[name] - linear[name]).abs().max() for name in constant) > 0.01
 
 
-def test_graphs_under_ddp(trained):
+def test_ddp(trained):
     devices = min(torch.cuda.device_count(), 2)
     settings = [*GRAPHS, f"trainer.devices={devices}", "trainer.strategy=ddp", "trainer.max_epochs=8"]
     result = finish(start("train", *TINY, f"data.path={trained.parent / 'pairs.tsv'}", "hydra.run.dir=run", *settings))

@@ -7,7 +7,7 @@ import sacrebleu
 import torch
 
 from nmt import load_config
-from nmt.inference.torch_backend import CapturedGreedy, TorchDecoding
+from nmt.inference.torch_backend import TorchDecoding
 from nmt.search.beam import beam_search
 from nmt.search.decoding import Rules, force
 from nmt.search.greedy import greedy_search
@@ -63,10 +63,6 @@ def test_greedy_beam_one_and_the_fixed_shape_search_take_the_likeliest_token_at_
                 max([EOS] * bool(ids) + [3, 4, 5], key=lambda x: log_probability(models, source, [*ids, x], False))
             )
         assert found.ids == [x for x in ids if x != EOS]
-    captured = CapturedGreedy(max_graphs=1)
-    assert_same(captured(begin(models), RULES), greedy)
-    assert_same(captured(begin(models, SOURCES[::-1]), Rules(LIMITS[::-1].copy())), greedy[::-1])
-    assert_same(captured(begin(models, SOURCES[:1]), Rules(LIMITS[:1])), greedy[:1])
 
 
 @pytest.mark.parametrize("penalty", [0, 0.6, 1])
@@ -121,7 +117,7 @@ def test_a_model_that_wants_to_write_nothing_visible_must_write_something():
     assert {tuple(one.ids) for (one,) in beam_search(begin([model]), RULES, 1, 1.0)} == {(4,)}
     blank_is_4 = Rules(LIMITS + 9, invisible=(4,))
     assert all(best.ids[-1] != 4 for (best,) in beam_search(begin([model]), blank_is_4, 9, 0))
-    assert_same(CapturedGreedy(1)(begin([model]), blank_is_4), best_of(beam_search(begin([model]), blank_is_4, 1, 1)))
+    assert_same(greedy_search(begin([model]), blank_is_4), best_of(beam_search(begin([model]), blank_is_4, 1, 1)))
 
 
 def test_the_length_limit_and_the_repeats_follow_the_source():

@@ -19,9 +19,9 @@ def by_svd(matrix):
 def test_singular_values_end_near_one_whatever_the_scale(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     for scale in (1e-6, 1e3):
-        values = torch.linalg.svdvals(orthogonalized(matrix * scale).float())
+        values = torch.linalg.svdvals(orthogonalized(matrix[None] * scale).float())
         assert values.min() > 0.6 and values.max() < 1.25
-    assert not orthogonalized(matrix * 0).any()
+    assert not orthogonalized(matrix[None] * 0).any()
 
 
 @pytest.mark.parametrize("tying", ["none", "all"])

@@ -2,10 +2,19 @@ import pytest
 import torch
 
 from nmt.config.schema import LossConfig
-from nmt.inference.devices import padded_size, resolve_precision
+from nmt.inference.devices import resolve_precision
 from nmt.model.recurrent import run_packed, run_unpacked
-from nmt.training.objective import CapturedObjective, token_losses
-from tests.support import batch_of, gradients, loss_of, tiny_model
+from nmt.training.objective import token_losses
+from tests.support import (
+    assert_captured_equals_plain,
+    batch_of,
+    gradients,
+    loss_of,
+    read_json,
+    tiny_model,
+    train,
+    weights_of,
+)
 
 VARIANTS = [
     {},
@@ -27,16 +36,8 @@ def test_blocks_of_tokens_leave_the_gradients(config, monkeypatch):
 
 @pytest.mark.parametrize("architecture", ["bahdanau", "luong"])
 @pytest.mark.parametrize("changes", VARIANTS)
-def test_fixed_shapes_give_the_plain_gradients(architecture, changes):
-    model, config = tiny_model(architecture, **changes), LossConfig(0.1, 0)
-    captured = CapturedObjective(model, config, max_graphs=9)
-    # Later batches reuse the first one's buffers, under weights that have moved.
-    for batch, ratio in ((batch_of(), 1), (batch_of((4, 6), (5, 1), 1), 1), (batch_of(seed=2), 0)):
-        expected = loss_of(model, batch, [bool(ratio)] * 9, config) / 3
-        loss = captured(batch, ratio) / 3
-        torch.testing.assert_close(loss, expected)
-        torch.testing.assert_close(gradients(model, loss), gradients(model, expected))
-        torch.optim.SGD(model.parameters(), 0.1).step()
+def test_the_step_over_fixed_shapes_is_the_plain_step(architecture, changes):
+    assert_captured_equals_plain(tiny_model(architecture, **changes), "muon" if changes else "adam")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -50,11 +51,14 @@ def test_the_gpus_way_to_run_the_encoder_equals_torchs_packed_lstm(dtype):
     torch.testing.assert_close(*results, **({"atol": 1e-3, "rtol": 1e-4} if dtype == torch.float32 else {}))
 
 
-def test_the_number_of_graphs_is_bounded():
-    captured = CapturedObjective(tiny_model(), LossConfig(0, 0), max_graphs=1)
-    assert captured(batch_of(), 1) is not None
-    assert captured(batch_of((30,), (30,)), 1) is None
-    assert sorted({padded_size(n) for n in range(1, 65)}) == [4, 8, 12, 16, 24, 32, 48, 64]
+def test_a_run_over_fixed_shapes_ends_where_the_plain_run_does(corpus):
+    settings = "model.dropout=0", "optimizer.name=muon", "optimizer.average=0.9", "schedule.name=linear", "test=false"
+    for graphs in ("true", "false"):
+        train(f"run-{graphs}", corpus, *settings, "trainer.max_steps=6", f"speed.cuda_graphs={graphs}")
+    captured, plain = (weights_of(f"run-{graphs}/checkpoints/last.ckpt") for graphs in ("true", "false"))
+    torch.testing.assert_close(captured, plain, atol=1e-3, rtol=0)
+    losses = [read_json(f"run-{graphs}/status.json")["history"][0]["train/loss"] for graphs in ("true", "false")]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-4)
 
 
 def test_rdrop_adds_the_symmetric_divergence():
