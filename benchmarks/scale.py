@@ -29,7 +29,7 @@ def grow(corpus: Path, size: int, path: Path) -> None:
 def prepare(size: int, folder: Path, overrides: list[str]) -> None:
     """All that a run does with its data before the first step."""
     from nmt import load_config
-    from nmt.corpus.report import report_corpus
+    from nmt.corpus.report import examine_corpus
     from nmt.training import TranslationDataModule
     from nmt.training.datamodule import describe_data
 
@@ -39,7 +39,7 @@ def prepare(size: int, folder: Path, overrides: list[str]) -> None:
     assert data.splits
     reading = time.perf_counter() - began
     describe_data(data, data.dataset.inherited)
-    report_corpus(data.splits, data.tokenizers, folder / "corpus_report.txt")
+    examine_corpus(data.splits, data.tokenizers)
     data.val_dataloader()
     next(iter(data.train_dataloader()))
     seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -5,7 +5,8 @@ defaults:
   - override hydra/hydra_logging: none
 
 checkpoint: null      # a checkpoint or a run's folder; a list of them is an ensemble
-hypotheses: null      # or instead a file of any system's output, one translation a line, for data.test
+hypotheses: null      # or instead a file of any system's output, one translation a line, for data.test;
+                      # for several test sets, a list with a file for each
 baseline: null        # either of those, to compare with
 split: test           # val | test, of the run's own corpus
 to: null              # for a model with several directions, the language to translate into
@@ -14,6 +15,7 @@ data:
   path: null          # where the run's corpus is now, if it has moved
   val: null           # the same, for a fixed validation split
   test: null          # other data to score: a pairs file or [source_file,reference_file,...]
+  tests: {}           # further sets, as in +data.tests.news=news.tsv
   source_lang: null
   target_lang: null
   # For data.test these start from their defaults, since they describe a file and not the model.

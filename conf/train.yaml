@@ -3,10 +3,10 @@
 defaults:
   - _self_
   - data: demo            # demo | tatoeba | multi30k | multi30k_tok
-  - model: bahdanau       # bahdanau | luong | transformer
+  - model: bahdanau       # bahdanau | luong | transformer, or a plug-in's architecture
   - tokenizer: word       # word | whitespace | subword
-  - experiment: null      # a whole recipe: auto | fast | best | best_multi30k | transformer | tutorial
-  - sweep: null           # a ready sweep: teacher_forcing | architecture | optuna
+  - experiment: null      # a whole recipe: auto | fast | best | best_multi30k | transformer | tutorial, or FILE.yaml
+  - sweep: null           # a ready sweep: teacher_forcing | architecture | data_size | optuna
   - cluster: local        # where a sweep runs: local | slurm
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -18,6 +18,7 @@ review_pairs: 200         # at the end, list this many of the least likely train
 resume: null              # a run's folder, to carry that run on
 init_from: null           # a checkpoint or run whose architecture, weights and tokenizers start a new run
 save_every_minutes: 10    # last.ckpt is saved this often, and after every epoch
+prune: null               # a sweep stops its hopeless jobs early: halving | median
 
 teacher_forcing:
   ratio: 0.5              # chance, at each step, that the decoder reads the reference and not its own choice
@@ -72,7 +73,7 @@ jobs:                     # how a sweep shares the machine
   cores: null             # cores for each job where there is no GPU; null divides them among the jobs
 
 trainer:                  # any argument of lightning.Trainer may be added
-  max_epochs: 12          # typing this or max_steps lifts the other, unless you type both
+  max_epochs: 12          # typing this, max_steps or max_time lifts those of the three that you do not type
   accelerator: auto
   devices: 1              # in a sweep, the GPUs per job
   precision: auto         # bf16-mixed where the hardware has bf16 natively, else 32-true

@@ -92,11 +92,17 @@ class _Formatter(logging.Formatter):
         return printable(super().format(record))
 
 
+class _TerminalHandler(logging.StreamHandler):  # type: ignore[type-arg]
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exception(), BrokenPipeError):  # as under `| head`; the work itself goes on
+            super().handleError(record)
+
+
 def log_to_terminal(stream: TextIO | None = None, level: int = logging.INFO) -> None:
     stream = stream or sys.stdout
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="backslashreplace")  # a terminal need not know every script
-    handler = logging.StreamHandler(stream)
+    handler = _TerminalHandler(stream)
     handler.setLevel(level)
     handler.setFormatter(_Formatter())
     logger = logging.getLogger("nmt")
@@ -121,6 +127,19 @@ def log_to_file(path: Path) -> Iterator[None]:
         logging.getLogger("nmt").removeHandler(handler)
         with suppress(OSError):  # a full disk has been reported by whatever failed on it
             handler.close()
+
+
+@contextmanager
+def recorded_log() -> Iterator[list[tuple[int, str]]]:
+    """The level and the text of each message, which is also logged as usual."""
+    messages: list[tuple[int, str]] = []
+    handler = logging.Handler()
+    handler.emit = lambda record: messages.append((record.levelno, record.getMessage()))  # type: ignore[method-assign]
+    logging.getLogger("nmt").addHandler(handler)
+    try:
+        yield messages
+    finally:
+        logging.getLogger("nmt").removeHandler(handler)
 
 
 @contextmanager

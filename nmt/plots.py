@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
-from html import escape
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -16,7 +16,6 @@ from matplotlib import font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
-from matplotlib.ticker import MaxNLocator
 
 from nmt.messages import InputError
 from nmt.storage import replacing
@@ -27,10 +26,6 @@ _DEFAULT_FONT = "DejaVu Sans"
 
 _MOST_LABELS = 80
 _LONGEST_LABEL = 20
-
-_MOST_NAMED = 10  # as many as there are colours
-
-_PLAIN = "padding:0;border:0;background:none;font-weight:normal;white-space:nowrap;color:inherit;line-height:1.1"
 
 
 def fonts_for(text: str) -> list[str]:
@@ -77,7 +72,9 @@ def _registered(path: str) -> str:
 def new_figure(width: float, height: float, text: str) -> Iterator[Figure]:
     """Draw and save inside the block. `text` is all of the user's text that it will show."""
     fonts = fonts_for(text)
-    with matplotlib.rc_context({"text.parse_math": False, "font.family": fonts}), warnings.catch_warnings():
+    # Publishers refuse the Type 3 fonts that a PDF would get, and in a page the browser's own fonts know more scripts.
+    settings: Any = {"text.parse_math": False, "font.family": fonts, "pdf.fonttype": 42, "svg.fonttype": "none"}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield Figure((width, height), dpi=110, layout="constrained")
 
@@ -90,6 +87,12 @@ def save(figure: Figure, path: Path) -> None:
         raise InputError(f"Cannot draw {path}: {error}") from error
     with replacing(path) as file:
         file.write(contents.getvalue())
+
+
+def inline_svg(figure: Figure) -> str:
+    contents = io.StringIO()
+    figure.savefig(contents, format="svg", metadata={"Creator": None, "Date": None, "Format": None, "Type": None})
+    return "<svg" + contents.getvalue().partition("<svg")[2]
 
 
 def pixels(figure: Figure) -> np.ndarray:
@@ -119,42 +122,3 @@ def _labels(tokens: Sequence[str]) -> tuple[range, list[str]]:
     places = range(0, len(tokens), (len(tokens) - 1) // _MOST_LABELS + 1)
     labels = [tokens[place] for place in places]
     return places, [label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL]}…" for label in labels]
-
-
-def save_curves(curves: Sequence[tuple[str, list[float], list[float]]], label: str, path: Path) -> None:
-    """`curves` holds a name, epochs and scores for each run, best first. The rest are drawn in grey."""
-    with new_figure(8, 4.5 + 0.2 * min(len(curves), _MOST_NAMED), "".join(name for name, _, _ in curves)) as figure:
-        axes = figure.subplots()
-        for _, epochs, scores in curves[_MOST_NAMED:]:
-            axes.plot(epochs, scores, color="0.85")
-        lines = [axes.plot(epochs, scores, marker=".")[0] for _, epochs, scores in curves[:_MOST_NAMED]]
-        axes.set(xlabel="epoch", ylabel=label)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.grid(alpha=0.3)
-        figure.legend(lines, [name for name, _, _ in curves[:_MOST_NAMED]], loc="outside lower left", frameon=False)
-        save(figure, path)
-
-
-def attention_table(source: Sequence[str], output: Sequence[str], weights: np.ndarray) -> str:
-    """A row for each word written and a column for each word read. A long one shrinks, and then scrolls."""
-    size = np.clip(24 / max(len(source), len(output)), 0.85, 1.4)
-    heads = "".join(
-        f'<th scope="col" style="{_PLAIN};vertical-align:bottom;text-align:center;padding-bottom:.3em">'
-        f'<bdi style="writing-mode:vertical-rl">{escape(word)}</bdi></th>'
-        for word in source
-    )
-    rows = "".join(
-        f'<tr style="background:none"><th scope="row" style="{_PLAIN};text-align:end;vertical-align:middle;'
-        f'padding-right:.4em"><bdi>{escape(word)}</bdi></th>{_cells(row, size)}</tr>'
-        for word, row in zip(output, weights, strict=True)
-    )
-    style = f"width:auto;table-layout:auto;border-collapse:collapse;font-size:{min(0.85 * size, 0.85):.2f}rem"
-    return (
-        f'<div style="overflow-x:auto;max-width:100%" tabindex="0"><table class="map" style="{style}">'
-        f'<tr style="background:none"><td style="{_PLAIN}"></td>{heads}</tr>{rows}</table></div>'
-    )
-
-
-def _cells(weights: np.ndarray, size: float) -> str:
-    style = f"padding:0;border:1px solid #8883;min-width:{size:.2f}rem;height:{size:.2f}rem;box-sizing:border-box"
-    return "".join(f'<td title="{x:.2f}" style="{style};background:rgb(37 99 200/{x:.2f})"></td>' for x in weights)

@@ -9,6 +9,8 @@ import torch
 from filelock import FileLock
 from hypothesis import settings
 
+from nmt.cli.train import run_job
+from nmt.experiments.supervisor import Supervisor
 from tests.support import IN_FULL, ROOT, STARTED, call, reversal_pairs, train, write_pairs
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -91,6 +93,20 @@ def exported(both_ways):
     with FileLock(f"{folder}.lock"):
         assert folder.exists() or call("export", both_ways, folder, "--precision", "fp32", "--no-page").code == 0
     return folder
+
+
+@pytest.fixture
+def jobs_in_this_process(monkeypatch):
+    """Which spares their imports. Gives the jobs, in the order in which they started."""
+    started = []
+
+    def carry_out(_, jobs):
+        for each in jobs:
+            started.append(each)
+            run_job(each)
+
+    monkeypatch.setattr(Supervisor, "_carry_out", carry_out)
+    return started
 
 
 @pytest.fixture(scope="module")

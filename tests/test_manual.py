@@ -35,23 +35,35 @@ def run_commands(page, *toy_size):
             if command == "train":
                 arguments += tiny(*(one for one in arguments if "batch_tokens" in one), *SMALL, "search.beam_size=2")
             arguments += ["--no-page"] if command == "export" else []
-            result = finish(start(command, *arguments, *toy_size)) if "-m" in arguments else call(command, *arguments)
+            is_sweep = any(argument == "-m" or argument.startswith("sweep=") for argument in arguments)
+            result = call(command, *arguments, *toy_size if is_sweep else ())
             assert result.code == 0, (arguments, result)
             ran.add(command)
     return ran
 
 
-def test_the_walk_throughs_commands():
+def test_the_walk_throughs_commands(jobs_in_this_process):
     assert len(run_commands("docs/walkthrough.md", "trainer.logger=false")) == 5
     assert "the baseline" in Path("evaluations/first/report.html").read_text() and Path("map.png").exists()
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_readmes_offline_commands_and_the_api_examples():
+def test_the_readmes_offline_commands_and_the_api_examples(jobs_in_this_process):
     assert len(run_commands("README.md", "seed=1", "model=luong")) == 5
     for block in blocks("docs/api.md", "python"):
         exec(block, {})
     assert Path("attention.png").exists() and Path("map.png").exists() and list(Path().rglob("report.html"))
+
+
+def test_the_way_from_a_plug_in_to_the_table(jobs_in_this_process, monkeypatch):
+    Path("my_models.py").write_text(blocks("docs/extending.md", "python")[1])
+    monkeypatch.setenv("NMT_PLUGINS", "my_models.py")
+    Path("long.tsv").write_text("\n".join(lines_of(DEMO)[-20:]))
+    Path("other.txt").write_text("The cat.\n" * 20)
+    assert run_commands("docs/sweeps.md", "seed=1", "trainer.logger=false") == {"train", "evaluate", "compare"}
+    header, _, *rows = (line for line in lines_of("sweeps/idea/table.md") if line.startswith("|"))
+    assert "long BLEU" in header and "test chrF" in header and Path("sweeps/size/data_size.pdf").exists()
+    assert {row.split()[1] for row in rows} == {"model=bahdanau", "model=luong", "model=convgru", "other"}
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -3,6 +3,7 @@ path: null            # a file, archive or URL of pairs, split at random
 train: null           # or fixed splits: each a pairs file, or [source_file,target_file,further_references...]
 val: null
 test: null            # may also accompany path
+tests: {}             # further test sets, as in +data.tests.news=news.tsv; their sentences stay out of training
 
 source_lang: null     # a code such as it, hch, pt_BR or zho_Hans; null takes it from a header or the files' names
 target_lang: null
@@ -15,6 +16,7 @@ ratios: [0.8, 0.1, 0.1]
 split_by: hash        # hash (no sentence in two splits, and edits keep the rest in place) | pair | sentence
 seed: 42
 max_examples: null    # a random subset: of the corpus, over its three splits, or of a fixed train split
+train_share: 1.0      # train on this share of the train split; a smaller share lies inside a larger one
 drop: []              # training pairs to leave out: duplicates, copies, lengths, script, swapped, garbled, entities, fillers
 max_source_tokens: null   # longer pairs leave the train split only
 max_target_tokens: null

@@ -47,7 +47,8 @@ def _evaluate(settings: DictConfig) -> str:
     with log_to_file(folder / "evaluate.log"):
         metrics = write_evaluation(config, folder)
     RunFolder(folder).write_config(values)
-    return f"BLEU {metrics[f'{config.split}/bleu']:.2f}  chrF {metrics[f'{config.split}/chrf']:.2f}"
+    first = next(tag.removesuffix("bleu") for tag in metrics if tag.endswith("/bleu"))
+    return f"BLEU {metrics[f'{first}bleu']:.2f}  chrF {metrics[f'{first}chrf']:.2f}"
 
 
 def _in_sweep(outcomes: list[Outcome], settings: DictConfig) -> None:

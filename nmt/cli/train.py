@@ -6,12 +6,17 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import asdict
+from typing import Any
 
 from omegaconf import DictConfig
 
+from nmt.config.choices import keys_in_files
 from nmt.config.compose import UNIQUE, output_folder, plain, run_app, typed_overrides
+from nmt.config.parsing import parse
 from nmt.config.resolve import check_idle, idle_settings
+from nmt.config.schema import TRAINER_RULES, Config
 from nmt.experiments.executors import stop_when_orphaned
+from nmt.experiments.leaderboard import Leaderboard
 from nmt.experiments.runs import (
     CODE_GROUPS,
     COMMAND,
@@ -52,12 +57,15 @@ def _task(settings: DictConfig) -> Score | None:
     overrides = typed_overrides()
     values = plain(settings, overrides)
     if Supervisor.current:
+        _check_for_sweep(values, Supervisor.current)
         return Supervisor.current.add(values, overrides)
+    if values["prune"]:
+        raise InputError("prune compares the jobs of a sweep: put -m first")
     path = output_folder()
     job = resumed_job(values, overrides) if values["resume"] else Job(str(path), values, reproducing(overrides))
     trainer = job.config.trainer
     if not job.resuming:
-        check_idle(idle_settings(values, overrides))
+        check_idle(idle_settings(values, [*overrides, *keys_in_files(overrides)]))
     apart = trainer.get("num_nodes", 1) > 1 or (trainer.get("devices") != 1 and started_with_others())
     if apart and not job.resuming and path.name.endswith(UNIQUE):
         raise InputError("trainer.num_nodes above 1, torchrun and srun need hydra.run.dir, so that all use one folder")
@@ -71,11 +79,31 @@ def _task(settings: DictConfig) -> Score | None:
     return None
 
 
-def _finish_sweep(supervisor: Supervisor) -> None:
-    from nmt.cli.compare import show_leaderboard  # only now, to keep the start quick
+def _check_for_sweep(values: dict[str, Any], supervisor: Supervisor) -> None:
+    """Before any job starts. Only a value that a search has drawn is left to fail alone."""
+    try:
+        config = parse(Config, values)
+        model, plain_trainer = config.model, config.trainer.keys() <= {*TRAINER_RULES, "logger"}
+        is_plain = model.architecture in ("bahdanau", "luong") and model.attention in (
+            "additive",
+            "general",
+            "dot",
+            "none",
+        )
+        if not (is_plain and plain_trainer and not config.bleu.tokenize):
+            from nmt.training.run import check  # only now, as it takes seconds
 
+            check(config, here=False)
+    except InputError as error:
+        if not (supervisor.is_search and any(key in str(error) for key in supervisor.swept_keys)):
+            raise
+
+
+def _finish_sweep(supervisor: Supervisor) -> None:
     supervisor.run()
-    show_leaderboard([supervisor.folder], supervisor.folder)
+    from nmt.experiments.comparison import Comparison  # only now, to keep the start quick
+
+    Comparison(Leaderboard([supervisor.folder])).write_all(supervisor.folder)
     supervisor.raise_for_unfinished()
 
 
@@ -92,16 +120,16 @@ def run_job(job: Job) -> None:
     if not is_first_rank():
         log_to_terminal(level=logging.ERROR)
         with suppress(Stopped):  # Lightning would answer a failing rank by killing the first
-            Stages(config, folder, job.resuming).train(job.swept)
+            Stages(job).train()
         return
     check(config)
     with folder.claim(job.resuming), log_to_file(folder.log_file):
         inputs = input_checksums(config, plugin_files(config.model))  # first, so that an edit meanwhile shows
-        stages = Stages(config, folder, job.resuming)
+        stages = Stages(job)
         folder.write_config(asdict(stages.config))
-        folder.update_status(state="running", error=None, overrides=job.overrides, inputs=inputs)
+        job.record(state="running", error=None, inputs=inputs)
         try:
-            splits = stages.train(job.swept).data.splits
+            run = stages.train()
         except Stopped as stopped:
             folder.update_status(state="interrupted")
             again = [override for override in job.overrides if override.startswith(CODE_GROUPS)]
@@ -114,8 +142,10 @@ def run_job(job: Job) -> None:
             if isinstance(error, OSError) and not error.filename:  # as from TensorBoard's event file
                 raise InputError(f"Cannot write to {folder.path}: {error.strerror or error}") from error
             raise
-        folder.update_status(state="finished")
-        _suggest_next_steps(folder, splits.val.sources[0], bool(splits.test))
+        folder.update_status(state="finished" if run else "paused")
+        if not run:
+            return
+        _suggest_next_steps(folder, run.data.splits.val.sources[0], bool(run.data.test_sets))
         if not any(override.startswith("experiment=") for override in job.overrides):
             log.info("For a better model of your own data, add experiment=auto")
 

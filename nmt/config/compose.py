@@ -6,7 +6,6 @@ import secrets
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,15 +19,15 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from nmt.config.choices import CONF_DIR, as_typed, keys_in_files, with_users_choices
 from nmt.config.parsing import assign, flatten, parse, unknown_key
 from nmt.config.resolve import check_idle, give_way, idle_settings, with_stand_ins
 from nmt.config.schema import OPEN_GROUPS, Config
 from nmt.messages import InputError, one_line_errors
 
-CONF_DIR = str(files("nmt.conf"))
 _PATH_KEY = re.compile(
-    r"data\.(path|train|val|test|export)|data\.extra\.[^.]+\.(path|val|monolingual)|model\.(source|target)_vectors"
-    r"|resume|init_from|checkpoint|baseline|hypotheses|hydra\.(run|sweep)\.dir"
+    r"data\.(path|train|val|test|export)|data\.extra\.[^.]+\.(path|val|monolingual)|data\.tests\.[^.]+"
+    r"|model\.(source|target)_vectors|resume|init_from|checkpoint|baseline|hypotheses|hydra\.(run|sweep)\.dir"
 )
 
 # Two runs may start within one second.
@@ -57,6 +56,7 @@ def plain(config: DictConfig, overrides: Sequence[str] = ()) -> dict[str, Any]:
         if _PATH_KEY.fullmatch(key):
             assign(values, key, _absolute(value))
     if all(isinstance(values.get(group), dict) for group in ("data", "trainer", "tokenizer")):  # of a training run
+        give_way(values, keys_in_files(overrides))
         give_way(values, overrides)
     return with_stand_ins(values)
 
@@ -65,6 +65,8 @@ def forgiving(override: str) -> str:
     """Lets open groups' keys go with or without `+`, and paths without the inner quotes that Hydra wants."""
     key, equals, value = override.partition("=")
     name = key.lstrip("+")
+    if name in ("model", "experiment") and equals:
+        return f"{key}={with_users_choices(name, value)}"
     if equals and name.startswith(OPEN_GROUPS):
         key, override = f"++{name}", f"++{name}={value}"
     reading_key = re.sub(r"^data\.extra\.[^.]+", "data", name)
@@ -162,7 +164,7 @@ def _absolute(location: Any) -> Any:
 
 def run_app(config_name: str, task: Callable[[DictConfig], Any]) -> None:
     arguments = [forgiving(argument) for argument in sys.argv[1:]]
-    sys.argv[1:] = sorted(arguments, key=lambda argument: argument not in ("-m", "--multirun"))  # it must come first
+    sys.argv[1:] = sorted(arguments, key=lambda argument: "=" in argument and argument[0] != "-")  # flags come first
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors instead of printing them
 
     def guarded(settings: DictConfig) -> Any:
@@ -178,7 +180,10 @@ def is_sweep() -> bool:
 
 
 def typed_overrides() -> list[str]:
-    return list(HydraConfig.get().overrides.task)
+    """With any --config-dir first, so that they make a whole command."""
+    sources = HydraConfig.get().runtime.config_sources
+    folders = [f"--config-dir={source.path}" for source in sources if source.provider == "command-line"]
+    return folders + [as_typed(override) for override in HydraConfig.get().overrides.task]
 
 
 def output_folder() -> Path:

@@ -158,6 +158,13 @@ Devices = Count | Literal["auto", -1] | Annotated[list[Index], Rule("a list of G
 Accelerator = Literal["auto", "cpu", "gpu", "cuda", "mps"]
 Encoding = Annotated[str, Rule("a text encoding such as utf-8, utf-16 or cp1252", _is_encoding)]
 Delimiter = Annotated[str, Rule("tab, ||| or one character", lambda d: d in ("tab", "|||") or len(d) == 1)]
+Duration = Annotated[
+    str,
+    Rule(
+        "days:hours:minutes:seconds, as in 00:01:30:00",
+        lambda text: bool(re.fullmatch(r"\d+(:\d\d){3}", text) and text.strip("0:")),
+    ),
+]
 Name = Annotated[str, Rule("a name of letters, digits, - and _", lambda name: bool(re.fullmatch(r"[\w-]+", name)))]
 
 

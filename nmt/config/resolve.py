@@ -1,7 +1,7 @@
 """Settings become final here, in `resolve`, from what was typed, what the corpus is like and any checkpoint."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -22,7 +22,10 @@ _DROPOUTS = ("model.dropout", "model.embedding_dropout", "model.hidden_dropout",
 _CHARACTERS_PER_TOKEN = 3.5
 _EPOCHS = 60
 
-OTHER_LIMIT = {"trainer.max_epochs": "trainer.max_steps", "trainer.max_steps": "trainer.max_epochs"}
+_TOKENS_PER_SECOND = {"cpu": 2500, "gpu": 100_000}  # roughly; the schedule follows the real clock
+_FEWEST_STEPS = 1000  # that a short budget should allow
+
+LIMITS = {"trainer.max_epochs": -1, "trainer.max_steps": -1, "trainer.max_time": None}  # with the value that lifts it
 _RECURRENT_ONLY = ("cell", "attention", "encoder_size", "decoder_size", "attention_size", "layer_norm", "lexical")
 
 
@@ -43,7 +46,7 @@ class CorpusFacts:
     size: CorpusSize | None  # measured only if some setting is left to it
 
 
-def resolve(draft: Config, corpus: CorpusFacts, origin: Config | None = None) -> Config:
+def resolve(draft: Config, corpus: CorpusFacts, origin: Config | None = None, on_gpu: bool = False) -> Config:
     """The final settings. Final ones come back as they are.
 
     A `draft` lists under `auto` the keys that are left open. `origin` has the settings of the checkpoint that the run
@@ -51,7 +54,8 @@ def resolve(draft: Config, corpus: CorpusFacts, origin: Config | None = None) ->
     """
     values, chosen = asdict(draft), {}
     if corpus.size:
-        choices = _auto_rule(corpus.size, _typed_batch_tokens(draft, corpus.size))
+        affordable = draft.max_seconds and draft.max_seconds * _TOKENS_PER_SECOND["gpu" if on_gpu else "cpu"]
+        choices = _auto_rule(corpus.size, _typed_batch_tokens(draft, corpus.size), affordable)
         chosen = {key: choices[key] for key in keys_left_to_the_corpus(draft)}
     for key, value in chosen.items():
         assign(values, key, value)
@@ -91,8 +95,8 @@ def _typed_batch_tokens(draft: Config, size: CorpusSize) -> int | None:
     return draft.data.batch_tokens or max(round(draft.data.batch_size * size.target_length / _CHARACTERS_PER_TOKEN), 1)
 
 
-def _auto_rule(size: CorpusSize, batch_tokens: int | None) -> dict[str, Any]:
-    """docs/low-resource.md prints it. `batch_tokens` is the user's, if they gave one."""
+def _auto_rule(size: CorpusSize, batch_tokens: int | None, affordable: float | None = None) -> dict[str, Any]:
+    """docs/low-resource.md prints it. `batch_tokens` is the user's, and `affordable` the tokens that time allows."""
     is_large = size.pairs > 30_000
     if is_large:
         width, dropout, usual_batch = 256, 0.15, 3000
@@ -100,8 +104,15 @@ def _auto_rule(size: CorpusSize, batch_tokens: int | None) -> dict[str, Any]:
         width, dropout, usual_batch = 128, 0.2, 1500
     else:
         width, dropout, usual_batch = 128, 0.3, 1000
+    epoch_tokens = size.epoch / _CHARACTERS_PER_TOKEN
+    tokens, rdrop, subword_dropout = min(_EPOCHS * epoch_tokens, 9e6), is_large, not is_large
+    if affordable:
+        rdrop = affordable >= 2 * tokens  # it doubles a step's cost
+        if affordable < tokens / 2:  # too short to learn the corpus by heart, so regularising would only slow it
+            dropout, subword_dropout = 0.1, False
+            usual_batch = min(usual_batch, max(int(round(affordable / _FEWEST_STEPS, -2)), 500))
+        tokens = 2 * _EPOCHS * epoch_tokens if rdrop else _EPOCHS * epoch_tokens  # unless the time ends first
     batch_tokens = batch_tokens or usual_batch
-    tokens = min(_EPOCHS * size.epoch / _CHARACTERS_PER_TOKEN, 9e6)
     thousands = min(max(round(6 * size.text**0.5 / 1000), 1), 8) + size.alphabet // 1000
     return {
         **dict.fromkeys(("select_by", "early_stopping.monitor"), "val/bleu" if is_large else "val/chrf"),
@@ -109,11 +120,11 @@ def _auto_rule(size: CorpusSize, batch_tokens: int | None) -> dict[str, Any]:
         "model.attention_size": width // 2,
         **dict.fromkeys(_DROPOUTS, dropout),
         "tokenizer.vocab_size": 1000 * thousands,
-        "tokenizer.dropout": 0.0 if is_large else 0.1,
+        "tokenizer.dropout": 0.1 if subword_dropout else 0.0,
         "data.batch_tokens": batch_tokens,
         "data.joined": 0.5 if size.short_sentences else 0.0,
         "data.names": 0.5 if size.few_names else 0.0,
-        "loss.rdrop": 1.0 if is_large else 0.0,
+        "loss.rdrop": 1.0 if rdrop else 0.0,
         "trainer.max_steps": max(round(tokens / batch_tokens / 50), 4) * 50,
     }
 
@@ -134,15 +145,17 @@ def give_way(values: dict[str, Any], overrides: Iterable[str]) -> None:
     typed = list(map(override_key, overrides))
     if "data.batch_size" in typed and "data.batch_tokens" not in typed:
         values["data"]["batch_tokens"] = None
-    for key in OTHER_LIMIT.keys() & typed:
-        lift_other_limit(values, key, typed)
+    for key in limits_to_lift(values, typed):
+        name = key.removeprefix("trainer.")
+        if values["trainer"][name] != "auto" or "trainer.max_time" not in typed:  # auto fits its steps to the time
+            values["trainer"][name] = LIMITS[key]
 
 
-def lift_other_limit(values: dict[str, Any], key: str, typed: Collection[str]) -> None:
-    trainer, other = values["trainer"], OTHER_LIMIT[key].removeprefix("trainer.")
-    is_limit = trainer.get(key.removeprefix("trainer.")) not in (-1, None)
-    if is_limit and OTHER_LIMIT[key] not in typed and other in trainer:
-        trainer[other] = -1
+def limits_to_lift(values: dict[str, Any], typed_keys: Iterable[str]) -> list[str]:
+    """A limit that the user types must not be cut short by one that they did not."""
+    typed = {".".join(key.split(".")[:2]) for key in typed_keys}  # max_time may be typed as max_time.minutes
+    given = [key for key in LIMITS if values["trainer"].get(key.removeprefix("trainer.")) not in (-1, None)]
+    return [key for key in given if key not in typed] if typed.intersection(given) else []
 
 
 def idle_settings(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Idle]:

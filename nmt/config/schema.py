@@ -4,6 +4,7 @@ import hashlib
 import json
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
+from datetime import timedelta
 from typing import Annotated, Any, Literal, TypeVar
 
 from nmt.config.parsing import (
@@ -14,6 +15,7 @@ from nmt.config.parsing import (
     Count,
     Delimiter,
     Devices,
+    Duration,
     Encoding,
     Files,
     Flag,
@@ -68,13 +70,20 @@ ADDED: dict[str, Any] = {
     "search.seed": 0,
     "auto": [],
     "model.scale_scores": False,
+    "data.tests": {},
+    "data.train_share": 1.0,
+    "prune": None,
 }
 # The same command once gave these other values, which the jobs of a stored sweep keep.
 CHANGED_DEFAULTS = {
     *("data.split_by", "data.batch_tokens", "model.scale_scores", "search.max_length", "search.max_length_ratio"),
     *("trainer.max_epochs", "trainer.max_steps", "speed.cuda_graphs"),
 }
-_NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.", "review_pairs")
+NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.", "review_pairs", "prune")
+
+
+def as_list(locations: str | list[str] | None) -> list[str]:
+    return [locations] if isinstance(locations, str) else locations or []
 
 
 @dataclass(frozen=True)
@@ -124,6 +133,8 @@ class DataConfig:
     temperature: Positive
     joined: AddedPairs
     names: AddedPairs
+    tests: dict[str, Files]
+    train_share: Annotated[float, Rule("a number above 0, up to 1", lambda x: 0 < x <= 1)]
 
     def __post_init__(self) -> None:
         for name, extra in self.extra.items():
@@ -132,12 +143,21 @@ class DataConfig:
                 raise InputError(f"data.extra.{name} needs one of path (for pairs) and monolingual (for target text)")
             if extra.monolingual and (extra.source_lang or extra.target_lang or extra.val):
                 raise InputError(f"data.extra.{name}.monolingual is in the main target language, and takes no other")
+        for name in self.tests:
+            parse(Name, name, "The NAME in data.tests.NAME")
         if self.path and (self.train or self.val):
             raise InputError("data.path is split at random, so it cannot go with data.train or data.val")
         if bool(self.train) != bool(self.val):
             raise InputError("data.train and data.val go together; data.path splits one file at random")
         if not (self.path or self.train or self.preset):
             raise InputError("data.path or data.train must name a corpus")
+
+    def locations(self) -> list[str]:
+        """Of every file that it names."""
+        given = [self.path, self.train, self.val, self.test, *self.tests.values()]
+        for extra in self.extra.values():
+            given += [extra.path, extra.val, extra.monolingual]
+        return [location for files in given for location in as_list(files)]
 
     def with_languages(self, source: str | None, target: str | None) -> "DataConfig":
         """Fills in the languages that are not set."""
@@ -289,12 +309,13 @@ class JobsConfig:
 
 
 # These take keys that conf/ does not list.
-OPEN_GROUPS = ("trainer.", "model.options.", "data.extra.", "callbacks.", "loggers.")
+OPEN_GROUPS = ("trainer.", "model.options.", "data.extra.", "data.tests.", "callbacks.", "loggers.")
 _OrNoLimit = Count | Literal[-1]
 # Lightning's own signature vouches for the other arguments.
 TRAINER_RULES: dict[str, Any] = {
     "max_epochs": _OrNoLimit | None,
     "max_steps": _OrNoLimit,
+    "max_time": Duration | dict[Literal["days", "hours", "minutes", "seconds"], NonNegative] | None,
     "accelerator": Accelerator,
     "devices": Devices,
     "num_nodes": Count,
@@ -302,6 +323,7 @@ TRAINER_RULES: dict[str, Any] = {
     "gradient_clip_val": NonNegative | None,
     "accumulate_grad_batches": Count,
     "log_every_n_steps": Count,
+    "num_sanity_val_steps": Index | Literal[-1],
     "check_val_every_n_epoch": Count | None,
 }
 
@@ -330,6 +352,7 @@ class Config:
     review_pairs: Index
     callbacks: dict[str, Any]
     loggers: dict[str, Any]
+    prune: Literal["halving", "median"] | None
     auto: list[str] = field(default_factory=list)  # the keys that are still to be chosen, and hold stand-ins till then
 
     def __post_init__(self) -> None:
@@ -339,6 +362,14 @@ class Config:
             raise InputError("model.tie_embeddings=all needs tokenizer.joint=true")
         if self.speed.cuda_graphs is True and self.model.cell != "lstm":
             raise InputError("speed.cuda_graphs needs model.cell=lstm")
+
+    @property
+    def max_seconds(self) -> float | None:
+        """trainer.max_time"""
+        limit = self.trainer.get("max_time")
+        if isinstance(limit, str):
+            limit = dict(zip(("days", "hours", "minutes", "seconds"), map(int, limit.split(":")), strict=True))
+        return timedelta(**limit).total_seconds() if limit else None
 
     def without_code(self) -> dict[str, Any]:
         """As plain data that names no class to import, for a checkpoint."""
@@ -363,7 +394,7 @@ class EvaluateTrainerConfig:
 @dataclass(frozen=True)
 class EvaluateConfig:
     checkpoint: Location | list[Location] | None
-    hypotheses: Location | None
+    hypotheses: Location | list[Location] | None
     baseline: Location | list[Location] | None
     split: Literal["val", "test"]
     to: Language | Literal["source", "target"] | None
@@ -390,6 +421,6 @@ def identity(values: dict[str, Any]) -> str:
     settings = {
         key: value
         for key, value in flatten(values).items()
-        if not key.startswith(_NO_EFFECT_ON_RESULTS) and (key, value) not in ADDED.items()
+        if not key.startswith(NO_EFFECT_ON_RESULTS) and (key, value) not in ADDED.items()
     }
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]

@@ -174,6 +174,15 @@ def cache_folder() -> Path:
     return Path(os.environ.get("NMT_CACHE") or pooch.os_cache("nmt")).expanduser()
 
 
+def file_holding(location: str) -> Path | None:
+    """The name may lead on into an archive or a workbook."""
+    return next((part for part in (Path(location), *Path(location).parents) if part.is_file()), None)
+
+
+def is_present(location: str) -> bool:
+    return "://" in location or bool(file_holding(location))
+
+
 def local_path(location: str) -> Path:
     if "://" not in location:
         return Path(location)

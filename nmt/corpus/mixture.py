@@ -17,7 +17,7 @@ from nmt.corpus.checks import drop_odd_pairs
 from nmt.corpus.columns import languages_in_names
 from nmt.corpus.files import decode, local_path, read_file, split_lines, with_preset_files
 from nmt.corpus.formats import STRUCTURED
-from nmt.corpus.pairs import Corpus, Edition, Seen, as_trained_on, punctuated_keys, sentence_keys
+from nmt.corpus.pairs import Corpus, Edition, Seen, as_trained_on
 from nmt.corpus.reader import read_corpus
 from nmt.corpus.splits import Splits, load_splits, random_subset
 from nmt.corpus.tables import holds_pairs
@@ -61,8 +61,8 @@ def read_parts(config: DataConfig, splits: Splits, edition: Edition = Edition.CU
     """The main corpus, which has no name, and then the extra ones."""
     main = Part("", splits.train, Direction.of(*splits.languages), len(splits.train), val=splits.val)
     extras = [_read_extra(name, extra, config, main, edition) for name, extra in config.extra.items() if extra.weight]
-    held_out = [splits.val, splits.test, *(part.val for part in extras if part.val)]
-    sentences = [text for corpus in held_out for side in (corpus.sources, *corpus.references) for text in side]
+    held_out = [splits.val, splits.test, *splits.tests.values(), *(part.val for part in extras if part.val)]
+    sentences = [text for corpus in held_out for text in corpus.sentences()]
     return [main, *(_weighed(_without(part, sentences, edition), config, len(main.corpus)) for part in extras)]
 
 
@@ -162,13 +162,9 @@ def _read_extra(name: str, extra: ExtraConfig, config: DataConfig, main: Part, e
 
 
 def _without(part: Part, held_out: list[str], edition: Edition) -> Part:
-    """One side is enough: a test reference gives the answer away, whatever stands beside it."""
-    keys_of = sentence_keys if edition == Edition.CURRENT else punctuated_keys
-    keys = np.stack([keys_of(part.corpus.sources), keys_of(part.corpus.targets)])
-    kept = np.flatnonzero(~np.isin(keys, keys_of(held_out)).any(axis=0))
-    if not len(kept):
+    if not (kept := part.corpus.rows_without(held_out, punctuated=edition != Edition.CURRENT)):
         raise InputError(f"Every pair of data.extra.{part.name} occurs in a validation or test split")
-    return replace(part, corpus=part.corpus.select(kept.tolist()), left_out=len(part.corpus) - len(kept))
+    return replace(part, corpus=part.corpus.select(kept), left_out=len(part.corpus) - len(kept))
 
 
 def _weighed(part: Part, config: DataConfig, main_size: int) -> Part:
@@ -251,12 +247,8 @@ class Dataset:
 
     def download(self) -> None:
         config = self.config if self.in_memory else with_preset_files(self.config)
-        locations = [config.path, config.train, config.val, config.test]
-        for extra in config.extra.values():
-            locations += [extra.path, extra.val]
-        for location in filter(None, locations):
-            for name in [location] if isinstance(location, str) else location:
-                local_path(name)
+        for location in config.locations():
+            local_path(location)
 
     @cached_property
     def splits(self) -> Splits:
@@ -278,7 +270,7 @@ class Dataset:
         return {name: corpus.fingerprint() for name, corpus in corpora.items()}
 
     def facts(self, draft: Config) -> CorpusFacts:
-        return CorpusFacts(self.splits.languages, self._size() if keys_left_to_the_corpus(draft) else None)
+        return CorpusFacts(self.splits.languages, self.size if keys_left_to_the_corpus(draft) else None)
 
     def in_languages_of(self, parent: DataConfig) -> "Dataset":
         """A parent's languages carry over, unless the user or the corpus names others, or the text is not in them."""
@@ -297,7 +289,8 @@ class Dataset:
             )
             return self
 
-    def _size(self) -> CorpusSize:
+    @cached_property
+    def size(self) -> CorpusSize:
         train, val = self.splits.train, self.splits.val
         pair_lengths = [_mean_length(part.corpus.sources) + _mean_length(part.corpus.targets) for part in self.parts]
         in_an_epoch = with_derived_parts(self.parts, self.config)

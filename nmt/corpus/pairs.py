@@ -43,6 +43,15 @@ class Corpus:
         lines = None if self.lines is None else self.lines[np.asarray(rows, int)]
         return Corpus(sources, references, lines, languages=self.languages)
 
+    def sentences(self) -> list[str]:
+        return [text for side in (self.sources, *self.references) for text in side]
+
+    def rows_without(self, sentences: Sequence[str], punctuated: bool = False) -> list[int]:
+        """One side is enough: a test reference gives the answer away, whatever stands beside it."""
+        keys_of = punctuated_keys if punctuated else sentence_keys
+        keys = np.stack([keys_of(self.sources), keys_of(self.targets)])
+        return np.flatnonzero(~np.isin(keys, keys_of(sentences)).any(axis=0)).tolist()
+
     def reversed(self) -> "Corpus":
         return Corpus(self.targets, [self.sources], self.lines, languages=self.languages and self.languages[::-1])
 
@@ -119,6 +128,10 @@ class Edition(IntEnum):
     CURRENT = 3
 
 
+class CorpusChanged(InputError):
+    """It no longer is what a run was trained on."""
+
+
 def as_trained_on(read: Callable[[Edition], tuple[T, dict[str, Corpus]]], fingerprint: dict[str, str]) -> T:
     """What `read` gives under the newest rules by which its corpora have the run's `fingerprint`."""
 
@@ -126,7 +139,7 @@ def as_trained_on(read: Callable[[Edition], tuple[T, dict[str, Corpus]]], finger
         result, corpora = read(edition)
         for name, corpus in corpora.items():
             if name in fingerprint and corpus.fingerprint() != fingerprint[name]:
-                raise InputError(f"The corpus has changed since this run was trained: its {name} split differs")
+                raise CorpusChanged(f"The corpus has changed since this run was trained: its {name} split differs")
         return result
 
     try:

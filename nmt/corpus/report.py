@@ -40,8 +40,8 @@ class Finding:
     details: list[str]
 
 
-def report_corpus(splits: Splits, tokenizers: Tokenizers, path: Path) -> dict[str, float]:
-    """Gives its figures, by their tags."""
+def examine_corpus(splits: Splits, tokenizers: Tokenizers) -> tuple[list[Finding], dict[str, float]]:
+    """Gives figures too, by their tags."""
     train = splits.train
     figures: dict[str, float] = {}
     findings = [Finding(f"data.drop left out {n:,} pairs that {KINDS[kind]}", []) for kind, n in splits.dropped.items()]
@@ -56,6 +56,10 @@ def report_corpus(splits: Splits, tokenizers: Tokenizers, path: Path) -> dict[st
             findings.append(Finding(f"The {side} has no spaces between words to split at: use tokenizer=subword", []))
     sample = evenly(train.targets, _SAMPLE)
     findings += _unwritable(tokenizers.target, sample, figures)
+    return findings, figures
+
+
+def report_findings(findings: list[Finding], path: Path) -> None:
     for finding in findings:
         log.warning(f"Corpus: {finding.headline}")
     lines = chain.from_iterable(
@@ -64,7 +68,6 @@ def report_corpus(splits: Splits, tokenizers: Tokenizers, path: Path) -> dict[st
     write_lines(path, map(printable, lines) if findings else ["Nothing unusual was found."])
     if any(finding.details for finding in findings):
         log.info(f"Corpus: the cases are in {short_path(path)}")
-    return figures
 
 
 def _out_of_step(splits: Splits) -> Iterator[Finding]:
@@ -87,8 +90,9 @@ def _odd_pairs(splits: Splits, figures: dict[str, float]) -> Iterator[Finding]:
                 cases = _cases(splits.files[key], odd[key][kind], split)
             figures[f"data/odd_{kind}" if name == "train" else f"data/{name}_odd_{kind}"] = float(len(cases))
             if cases:
-                counts.append(f"{len(cases):,} {_SPLIT_NAMES[name]} pairs ({len(cases) / len(split):.1%})")
-                details += cases if name == "train" else [f"{_SPLIT_NAMES[name]}, {case}" for case in cases]
+                label = _SPLIT_NAMES.get(name, f"data.{name}")
+                counts.append(f"{len(cases):,} {label} pairs ({len(cases) / len(split):.1%})")
+                details += cases if name == "train" else [f"{label}, {case}" for case in cases]
         if counts:
             remedy = f"; data.drop=[{kind}] leaves them out of training" if figures[f"data/odd_{kind}"] else ""
             yield Finding(f"{' and '.join(counts)} {description}{remedy}", details)

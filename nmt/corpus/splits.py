@@ -1,6 +1,7 @@
 """The train, validation and test splits: from their own files, or cut at random from one."""
 
 import logging
+import math
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nmt.config.schema import DataConfig
+from nmt.config.schema import DataConfig, as_list
 from nmt.corpus.checks import drop_odd_pairs
-from nmt.corpus.files import with_preset_files
+from nmt.corpus.files import is_present, with_preset_files
 from nmt.corpus.identify import warn_if_reversed
 from nmt.corpus.pairs import Corpus, Edition, Seen, as_trained_on, punctuated_keys, sentence_keys
 from nmt.corpus.reader import read_corpus
@@ -32,9 +33,11 @@ class Splits:
     languages: tuple[str | None, str | None] = field(compare=False)  # the user's, or else those that the files name
     dropped: dict[str, int] = field(compare=False)  # training pairs, by their kind in data.drop
     files: dict[str, Corpus] = field(compare=False)  # whole and in their own order, by their key under data
+    tests: dict[str, Corpus]  # the further test sets
 
     def by_name(self) -> dict[str, Corpus]:
-        return {"train": self.train, "val": self.val, "test": self.test}
+        further = {f"tests.{name}": corpus for name, corpus in self.tests.items()}
+        return {"train": self.train, "val": self.val, "test": self.test} | further
 
     def fingerprint(self) -> dict[str, str]:
         return {name: corpus.fingerprint() for name, corpus in self.by_name().items()}
@@ -65,7 +68,7 @@ def load_splits(
     config = with_preset_files(config)
     if fingerprint is None:
         return _load(config, Edition.CURRENT, inherited, {})
-    _require_present(config, ("path", "train", "val", "test"))
+    _require_present(_files_by_key(config))
 
     def read(edition: Edition) -> tuple[Splits, dict[str, Corpus]]:
         splits = _load(config, edition, inherited, {})
@@ -96,7 +99,7 @@ def load_own_split(config: DataConfig, name: str, fingerprint: dict[str, str], i
         return corpus, {name: corpus}
 
     if getattr(config, name):
-        _require_present(config, (name,))
+        _require_present({name: getattr(config, name)})
         return as_trained_on(read, fingerprint)
     if corpus := config.path and load_splits(config, fingerprint, inherited).by_name()[name]:
         return corpus
@@ -105,12 +108,12 @@ def load_own_split(config: DataConfig, name: str, fingerprint: dict[str, str], i
 
 def _load(config: DataConfig, edition: Edition, inherited: Seen, files: dict[str, Corpus]) -> Splits:
     skipped = 0
-    for key in ("path", "train", "val", "test"):
-        if location := getattr(config, key):
-            files[key], lines = read_corpus(location, config, key in ("val", "test"), edition)
-            skipped += len(lines)
-            if key in ("path", "train") and (named := files[key].languages):
-                config = config.with_languages(*named)
+    for key, location in _files_by_key(config).items():
+        is_held_out = key not in ("path", "train")
+        files[key], lines = read_corpus(location, config, is_held_out, edition)
+        skipped += len(lines)
+        if not is_held_out and (named := files[key].languages):
+            config = config.with_languages(*named)
     corpora = dict(files)
     if "path" in files:
         parts = split_at_random(files["path"], config, inherited)
@@ -119,20 +122,46 @@ def _load(config: DataConfig, edition: Edition, inherited: Seen, files: dict[str
         corpora = parts | files
     elif config.max_examples:
         corpora["train"] = files["train"].select(random_subset(len(files["train"]), config))
-    for name in ("val", "test"):
-        if getattr(config, name):
-            warn_if_reversed(corpora["train"], name, corpora[name])
+    for key in files.keys() - {"path", "train"}:
+        warn_if_reversed(corpora["train"], key, corpora[key])
+    tests = {name: files[f"tests.{name}"] for name in config.tests}
     train, dropped = drop_odd_pairs(corpora["train"], config.drop, files.get("path") or files["train"])
-    languages = config.source_lang, config.target_lang
-    return Splits(train, corpora["val"], corpora.get("test", Corpus([], [[]])), skipped, languages, dropped, files)
+    train = _share_of(_without_tests(train, tests), config)
+    languages, test = (config.source_lang, config.target_lang), corpora.get("test", Corpus([], [[]]))
+    return Splits(train, corpora["val"], test, skipped, languages, dropped, files, tests)
 
 
-def _require_present(config: DataConfig, keys: tuple[str, ...]) -> None:
-    for key in keys:
-        files = getattr(config, key) or []
-        for location in [files] if isinstance(files, str) else files:
-            if "://" not in location and not any(part.is_file() for part in (Path(location), *Path(location).parents)):
+def _files_by_key(config: DataConfig) -> dict[str, str | list[str]]:
+    given = {key: getattr(config, key) for key in ("path", "train", "val", "test")}
+    given |= {f"tests.{name}": files for name, files in config.tests.items()}
+    return {key: files for key, files in given.items() if files}
+
+
+def _require_present(files_by_key: dict[str, str | list[str]]) -> None:
+    for key, files in files_by_key.items():
+        for location in as_list(files):
+            if not is_present(location):
                 raise InputError(f"The run's corpus is no longer at {location}: say where it is now with data.{key}=")
+
+
+def _without_tests(train: Corpus, tests: dict[str, Corpus]) -> Corpus:
+    for name, test in tests.items():
+        rows = train.rows_without(test.sentences())
+        if not rows:
+            raise InputError(f"Every training pair shares a sentence with data.tests.{name}")
+        if len(rows) < len(train):
+            log.info(f"Left out {len(train) - len(rows):,} training pairs that share a sentence with data.tests.{name}")
+            train = train.select(rows)
+    return train
+
+
+def _share_of(train: Corpus, config: DataConfig) -> Corpus:
+    """Each pair draws a number from its text, and the lowest are kept, so a smaller share lies inside a larger one."""
+    if config.train_share == 1:
+        return train
+    keys = sentence_keys(map(" ".join, zip(train.sources, train.targets, strict=True)))
+    order = _draw(keys.view(np.uint64), config.seed).argsort(kind="stable")
+    return train.select(sorted(order[: math.ceil(config.train_share * len(train))].tolist()))
 
 
 def split_at_random(corpus: Corpus, config: DataConfig, inherited: Seen) -> dict[str, Corpus]:

@@ -11,7 +11,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from nmt.config.schema import MAX_SENTENCE_TOKENS, Config
@@ -26,6 +25,7 @@ from nmt.inference.exported import DESCRIPTION, ENCODER, FORMAT, STEP, read_desc
 from nmt.inference.torch_backend import build_engine
 from nmt.inference.translator import load_models
 from nmt.messages import InputError, extra, short_path
+from nmt.pages import render
 from nmt.storage import checksum, write_json, write_text
 from nmt.text import PAD, SYMBOLS, evenly
 from nmt.text.languages import name_of
@@ -208,11 +208,9 @@ def _made_up(tokenizer: Tokenizer) -> list[str]:
 
 
 def write_card(path: Path, header: Header, description: dict[str, Any], parameters: int, check: Check) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
     scores, main = description["scores"], header.tokenizers.directions[0]
-    card = environment.get_template("card.md").render(
+    card = render(
+        "deploy/card.md",
         config=header.config,
         tokenizers=header.tokenizers,
         distinct_sources=len(header.seen.sources),

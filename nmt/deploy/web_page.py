@@ -9,12 +9,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from nmt.config.schema import MAX_DOCUMENT_SENTENCE_TOKENS, MAX_SENTENCE_TOKENS, SearchConfig
 from nmt.corpus.files import fetch
 from nmt.documents import sentences
 from nmt.inference.exported import ENCODER, STEP
+from nmt.pages import render
 from nmt.search.decoding import SPARE_CANDIDATES
 from nmt.text import normalize, subwords, words
 from nmt.text.languages import name_of
@@ -64,16 +63,16 @@ def server_page(notes: Mapping[Direction, str]) -> str:
 
 
 def _render(notes: Mapping[Direction, str], model: dict[str, Any] | None, packed: dict[str, str]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_SOURCES), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     directions = [
         {**direction._asdict(), "names": list(map(name_of, direction)), "note": note}
         for direction, note in notes.items()
     ]
-    return environment.get_template("translate.html").render(
-        directions=directions, model=model, packed=packed, ends_unspaced=sentences.ENDS_UNSPACED.pattern
+    return render(
+        "deploy/page/translate.html",
+        directions=directions,
+        model=model,
+        packed=packed,
+        ends_unspaced=sentences.ENDS_UNSPACED.pattern,
     )
 
 

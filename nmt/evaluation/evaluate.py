@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from nmt.config.compose import draft_config
-from nmt.config.parsing import assign, first_device, flatten, parse
-from nmt.config.schema import READING_KEYS, Config, EvaluateConfig, ExtraConfig
+from nmt.config.parsing import Files, Name, assign, first_device, flatten, parse
+from nmt.config.schema import READING_KEYS, Config, EvaluateConfig, ExtraConfig, as_list
 from nmt.corpus.checks import is_reordered, stretches_out_of_step
 from nmt.corpus.columns import languages_in_names
 from nmt.corpus.files import read_lines
@@ -21,7 +21,7 @@ from nmt.evaluation.outputs import Evaluation, HeldOut, evaluate
 from nmt.evaluation.report import LoadedModel, System, compare, judging_score, write_report
 from nmt.evaluation.scores import SCORE_NAMES, sacrebleu_scorers
 from nmt.inference.translator import Models, load_models
-from nmt.messages import InputError, short_path
+from nmt.messages import InputError, recorded_log, short_path
 from nmt.storage import write_json
 from nmt.text.languages import closest, same_language
 from nmt.text.normalize import clean
@@ -29,15 +29,63 @@ from nmt.text.tokenizers import Direction
 
 log = logging.getLogger(__name__)
 
+_FEW_SENTENCES = 100
 _FILE_DEFAULTS = {key: getattr(ExtraConfig, key) for key in READING_KEYS}
 
 _PIECE_MARK = re.compile(r"@@(?: |$)|▁|￭|Ġ|(?<= )##(?=\w)")  # of subword-nmt, SentencePiece, OpenNMT, GPT-2 and BERT
 
 
 def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
-    """Writes the folder, and gives what is in its metrics.json."""
-    baseline_file = settings.baseline if _is_output_file(settings.baseline) else None
-    models, baselines = _load(settings.checkpoint), None if baseline_file else _load(settings.baseline)
+    """Writes the folder, with one inside it for each further test set, and gives what is in its metrics.json."""
+    is_file = settings.baseline and all(map(_is_output_file, as_list(settings.baseline)))
+    models, baselines = _load(settings.checkpoint), None if is_file else _load(settings.baseline)
+    sets = _test_sets(settings, models or baselines)
+    outputs = _file_for_each(sets, "hypotheses", settings.hypotheses)
+    baseline_outputs = _file_for_each(sets, "baseline", settings.baseline if is_file else None)
+    metrics: dict[str, Any] = {}
+    for (name, data), output, baseline_output in zip(sets.items(), outputs, baseline_outputs, strict=True):
+        of_set = replace(settings, data=data, hypotheses=output, baseline=baseline_output)
+        with recorded_log() as messages:
+            metrics |= _write_one(of_set, models, baselines, name, folder / name, messages)
+    write_json(folder / "metrics.json", metrics)
+    return metrics
+
+
+def _test_sets(settings: EvaluateConfig, models: Models | None) -> dict[str, dict[str, Any]]:
+    """The `data` settings of each, by its name. The main one has none."""
+    typed, further = settings.data, parse(dict[str, Files], settings.data["tests"], "data.tests")
+    for name in further:
+        parse(Name, name, "The NAME in data.tests.NAME")
+    stored = models.settings["data"] if models and models.split is not None and not typed["test"] else {}
+    own = stored.get("tests", {})
+    has_main = typed["test"] or settings.split == "val" or not (further or own)
+    has_main = has_main or stored.get("test") or (not stored.get("train") and stored and stored["ratios"][2])
+    sets = {"": typed | {"tests": {name: further.get(name, own[name]) for name in own}}} if has_main else {}
+    if settings.split == "test" and models and own:
+        main = models.tokenizers.directions[0]
+        reading = {key: stored[key] for key in READING_KEYS if key != "max_examples"} | _given(typed)
+        if not is_steered(models, settings) or _direction(models, settings) == main:
+            sets |= {name: typed | reading | {"test": further.get(name, own[name]), "tests": {}} for name in own}
+    return sets | {name: typed | {"test": further[name], "tests": {}} for name in further if name not in own}
+
+
+def _file_for_each(sets: dict[str, Any], key: str, files: str | list[str] | None) -> list[str | None]:
+    if files and len(as_list(files)) != len(sets):
+        names = ", ".join(f"data.tests.{name}" if name else "the main one" for name in sets)
+        raise InputError(f"{key}= needs a file for each test set, in this order: {names}")
+    return [*as_list(files)] or [None] * len(sets)
+
+
+def _write_one(
+    settings: EvaluateConfig,
+    models: Models | None,
+    baselines: Models | None,
+    set_name: str,
+    folder: Path,
+    messages: list[tuple[int, str]],
+) -> dict[str, Any]:
+    """`messages` grows with the log, whose warnings the report repeats."""
+    baseline_file, prefix = settings.baseline, f"{settings.split}/{set_name}".rstrip("/")
     config, corpus, rows, data_name = evaluation_data(models or baselines, settings)
     if baselines and not direction_into(baselines, language := config.data.target_lang):
         written = baselines.tokenizers.directions[0].codes[1]
@@ -66,17 +114,19 @@ def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
         for path in _text_files(folder):
             path.unlink()
     system.evaluation.write(folder)
-    figures = write_report(folder / "report.html", data_name, config, system, baseline, verdict)
-    metrics: dict[str, Any] = system.evaluation.tagged(settings.split) | {f"data/{settings.split}_pairs": len(rows)}
-    metrics |= {f"{settings.split}/{name}": value for name, value in figures.items()}
-    write_json(folder / "metrics.json", metrics)
     log.info(f"{system.description}, on {data_name}, {len(rows):,} sentences:")
     log.info("\n".join(system.evaluation.summary()))
     if len(subset) == len(corpus):
         _warn_if_out_of_step(corpus, [system, baseline] if baseline_file else [system])
-    for prefix, whose in (("", "its"), ("baseline_", "the baseline's")):
-        if f"{prefix}seen_rate" in figures:
-            sources, either = figures[f"{prefix}seen_source_rate"], figures[f"{prefix}seen_rate"]
+    if len(subset) < _FEW_SENTENCES:
+        log.warning(f"Warning: with only {len(subset):,} sentences, these scores owe much to chance")
+    warnings = [text.removeprefix("Warning: ") for level, text in messages if level >= logging.WARNING]
+    figures = write_report(folder / "report.html", data_name, config, system, baseline, verdict, warnings)
+    metrics: dict[str, Any] = system.evaluation.tagged(prefix) | {f"data/{prefix}_pairs": len(rows)}
+    metrics |= {f"{prefix}/{name}": value for name, value in figures.items()}
+    for side, whose in (("", "its"), ("baseline_", "the baseline's")):
+        if f"{side}seen_rate" in figures:
+            sources, either = figures[f"{side}seen_source_rate"], figures[f"{side}seen_rate"]
             log.info(
                 f"{sources:.1f}% of these sources also occur in {whose} training data; "
                 f"{either:.1f}% of the pairs share a sentence with it"
@@ -98,8 +148,8 @@ def _text_files(folder: Path) -> list[Path]:
 
 def _refuse_to_overwrite(inputs: list[Any], folder: Path) -> None:
     written = [path.resolve() for path in _text_files(folder)]
-    for given in filter(None, inputs):
-        for file in given if isinstance(given, list) else [given]:
+    for given in inputs:
+        for file in as_list(given):
             if Path(file).resolve() in written:
                 raise InputError(f"{file} would be overwritten: choose another hydra.run.dir")
 
@@ -115,15 +165,15 @@ def _warn_if_out_of_step(corpus: Corpus, systems: list[System | None]) -> None:
             return
 
 
-def _is_output_file(location: str | list[str] | None) -> bool:
+def _is_output_file(location: str) -> bool:
     """A checkpoint is a zip file, whatever its name."""
-    if not isinstance(location, str) or location.endswith(".ckpt") or not Path(location).is_file():
+    if location.endswith(".ckpt") or not Path(location).is_file():
         return False
     return location.endswith(".zip") or not zipfile.is_zipfile(location)
 
 
 def _load(locations: str | list[str] | None) -> Models | None:
-    return load_models([locations] if isinstance(locations, str) else locations) if locations else None
+    return load_models(as_list(locations)) if locations else None
 
 
 def _run(models: Models, config: Config, settings: EvaluateConfig, corpus: Corpus, is_baseline: bool = False) -> System:
@@ -217,8 +267,7 @@ def _corpus(settings: EvaluateConfig, config: Config, models: Models | None) -> 
     if models and (columns := models.settings["data"].get("columns")) and not (data.columns or data.source_lang):
         log.warning(f"The run read its corpus with data.columns={columns}; give that here if this file is like it")
     corpus, _ = read_corpus(data.test, data, held_out=True)
-    names = [data.test] if isinstance(data.test, str) else data.test
-    return corpus, sorted(random_subset(len(corpus), data)), ", ".join(Path(name).name for name in names)
+    return corpus, sorted(random_subset(len(corpus), data)), ", ".join(Path(name).name for name in as_list(data.test))
 
 
 def evaluate_file(path: Path, encoding: str, corpus: Corpus, rows: list[int], config: Config) -> Evaluation:

@@ -5,7 +5,6 @@ in `sacrebleu_scorers`, in scores.py, which nmt-evaluate shares.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import chain
 
 import torch
@@ -30,8 +29,8 @@ class SacreBleuScore(Metric):
 
     def update(self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> None:
         """`references` has a list for each reference, as long as `hypotheses`."""
-        if hypotheses:
-            self.counts += torch.from_numpy(self.scorer.counts(hypotheses, references).sum(axis=0)).to(self.device)
+        self.latest = self.scorer.counts(hypotheses, references)  # by sentence, for significance tests
+        self.counts += torch.from_numpy(self.latest.sum(axis=0)).to(self.device)
 
     def compute(self) -> Tensor:
         return torch.tensor(self.scorer.score(self.counts.cpu().numpy()), dtype=torch.float64)
@@ -85,6 +84,7 @@ class Scoreboard(nn.Module):
         super().__init__()
         self.prefix, self._held_out, self._config, self._cased = prefix, held_out, config, cased
         self.of_text = text_metrics(config, held_out.direction.codes[1], held_out.corpus.targets, cased)
+        self._counting = [(name, metric) for name, metric in self.of_text.items() if type(metric) is SacreBleuScore]
         self.loss = MeanLoss()
         self.perplexity = Perplexity()
         self._outputs: list[Output] = []
@@ -93,7 +93,10 @@ class Scoreboard(nn.Module):
         self.of_text.update([output.hypothesis for output in outputs], references)
         self.loss.update(outputs)
         self.perplexity.update(outputs)
-        self._outputs += outputs
+        for place, output in enumerate(outputs):
+            self._outputs.append(
+                output._replace(counts={name: metric.latest[place] for name, metric in self._counting})
+            )
 
     def metrics(self) -> dict[str, Metric]:
         """By their tags."""
@@ -111,6 +114,4 @@ class Scoreboard(nn.Module):
             shares *= torch.distributed.get_world_size()
             torch.distributed.all_gather_object(shares, self._outputs)
         _, corpus, direction = self._held_out
-        evaluation = Evaluation.of(corpus, chain(*shares), self._config, direction.codes[1], self._cased)
-        summed = {tag.removeprefix(f"{self.prefix}/"): score for tag, score in self.scores().items()}
-        return replace(evaluation, summed=summed)
+        return Evaluation.of(corpus, chain(*shares), self._config, direction.codes[1], self._cased)

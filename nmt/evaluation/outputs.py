@@ -14,6 +14,7 @@ import numpy as np
 from nmt.config.schema import BleuConfig, Config, SearchConfig
 from nmt.corpus.pairs import Corpus
 from nmt.evaluation.scores import LENGTH_RATIOS, Scorer, length_ratio, names_to_print, rouge, sacrebleu_scorers
+from nmt.evaluation.stored import StoredOutput
 from nmt.inference.engine import Engine, Ranked, TextBatch, text_batches
 from nmt.search.decoding import Decoding, force
 from nmt.storage import write_csv, write_lines
@@ -37,6 +38,7 @@ class Output(NamedTuple):
     loss: float  # of the first reference: unsmoothed, each token read after the true ones before it, and summed
     tokens: int
     cut_short: bool = False
+    counts: dict[str, np.ndarray] | None = None  # by the scorer's name, once a metric has counted them
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,15 @@ class Evaluation:
     loss: float | None = None  # per reference token
     gap_hypotheses: dict[int, str] = field(default_factory=dict)  # for the corpus's gaps, which are not scored
     cut_rows: list[int] = field(default_factory=list)  # whose translations reached the length limit
-    summed: dict[str, float] | None = None  # in training, the `main_scores` as torchmetrics has summed them
+    counted: dict[str, np.ndarray] | None = None  # the `counts`, where torchmetrics has them already
 
     @classmethod
     def of(
         cls, corpus: Corpus, outputs: Iterable[Output], config: BleuConfig, target_lang: str | None, cased: bool
     ) -> Self:
         """Of those pairs of the corpus that have an output."""
-        outputs = sorted(outputs)
+        outputs = sorted(outputs, key=lambda output: output.row)
+        counts = [output.counts for output in outputs if output.counts]
         return cls(
             corpus.select([output.row for output in outputs]),
             [output.hypothesis for output in outputs],
@@ -65,6 +68,7 @@ class Evaluation:
             cased,
             loss=sum(output.loss for output in outputs) / max(sum(output.tokens for output in outputs), 1),
             cut_rows=[row for row, output in enumerate(outputs) if output.cut_short],
+            counted={name: np.stack([by_name[name] for by_name in counts]) for name in counts[0]} if counts else None,
         )
 
     @cached_property
@@ -74,13 +78,13 @@ class Evaluation:
     @cached_property
     def counts(self) -> dict[str, np.ndarray]:
         """Each scorer's, by sentence."""
+        if self.counted:
+            return self.counted
         return {name: scorer.counts(self.hypotheses, self.corpus.references) for name, scorer in self.scorers.items()}
 
     @cached_property
     def main_scores(self) -> dict[str, float]:
         """Those that training follows, which leave out ROUGE."""
-        if self.summed:
-            return self.summed
         scores = {name: scorer.score(self.counts[name]) for name, scorer in self.scorers.items()}
         for name, counted_by in LENGTH_RATIOS.items():
             scores[name] = length_ratio(self.counts[counted_by].sum(axis=0).tolist())
@@ -110,6 +114,7 @@ class Evaluation:
     def write(self, folder: Path) -> None:
         """Where lines of the input were skipped, a scorer that reads that input needs a line for each of them too."""
         self.corpus.write(folder, self.hypotheses)
+        StoredOutput(folder).keep_counts({self.signatures[name]: counts for name, counts in self.counts.items()})
         if self.gap_hypotheses:
             scored, size = iter(self.hypotheses), len(self.hypotheses) + len(self.gap_hypotheses)
             lines = (self.gap_hypotheses[row] if row in self.gap_hypotheses else next(scored) for row in range(size))

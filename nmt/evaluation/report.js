@@ -6,7 +6,7 @@ const data = JSON.parse(byId("data").textContent);
 const lines = data.sources.map((_, line) => line);
 const gain = (line) => data.chrf[line] - data.baseline.chrf[line];
 const ORDERS = {
-  line: (a, b) => a - b,
+  line: (a, b) => data.lines[a] - data.lines[b],
   worst: (a, b) => data.chrf[a] - data.chrf[b],
   best: (a, b) => data.chrf[b] - data.chrf[a],
   gained: (a, b) => gain(b) - gain(a),
@@ -39,11 +39,24 @@ function shared(first, second) {
   return kept;
 }
 
+// A sentence runs as its language does, unless it has no letter that runs that way.
+const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Thaana}\p{sc=Nko}\p{sc=Adlam}\p{sc=Syriac}]/u;
+const direction = (text, side) => (data.directions[side] === "rtl" && RIGHT_TO_LEFT.test(text) ? "rtl"
+  : data.directions[side] === "ltr" && /\p{sc=Latin}/u.test(text) ? "ltr" : "auto");
+
+// The word that was clicked, as [kind, word]. It stands in a field, which the browser restores on Back.
+const chosen = () => JSON.parse(byId("word").value || "[]");
+
 function marked(text, kept, tag) {
-  const node = element("div", { dir: "auto" });
-  let end = 0;
-  pieces(text).forEach((piece, place) => {
-    node.append(text.slice(end, piece.index), kept.has(place) ? piece[0] : element(tag, {}, piece[0]));
+  const node = element("div", { dir: direction(text, 1) });
+  const [kind, word] = chosen();
+  const wanted = kind === (tag === "del" ? "missing" : "extra") ? pieces(word).map((piece) => piece[0]) : [];
+  const all = pieces(text);
+  let end = 0, markedUntil = 0;
+  all.forEach((piece, place) => {
+    if (wanted.length && wanted.every((part, offset) => same(part, all[place + offset]?.[0] ?? ""))) markedUntil = place + wanted.length;
+    const shown = kept.has(place) ? piece[0] : element(tag, {}, piece[0]);
+    node.append(text.slice(end, piece.index), place < markedUntil ? element("mark", {}, shown) : shown);
     end = piece.index + piece[0].length;
   });
   return node;
@@ -53,7 +66,7 @@ function compared(line, output) {
   const references = data.references.map((texts) => ({ text: texts[line], kept: shared(texts[line], output) }));
   const closest = references.reduce((best, other) => (other.kept[0].size > best.kept[0].size ? other : best));
   return {
-    source: element("div", { dir: "auto" }, data.sources[line]),
+    source: element("div", { dir: direction(data.sources[line], 0) }, data.sources[line]),
     references: references.map(({ text, kept }) => marked(text, kept[0], "del")),
     output: marked(output, closest.kept[1], "ins"),
   };
@@ -69,11 +82,11 @@ function tableRow(line) {
   const outputs = [output];
   const score = [data.chrf[line].toFixed(1)];
   if (data.baseline && data.baseline.outputs[line] !== data.outputs[line]) {
-    outputs.push(element("small", {}, "baseline: ", element("bdi", {}, data.baseline.outputs[line])));
+    outputs.push(element("small", {}, "baseline: ", element("bdi", { dir: direction(data.baseline.outputs[line], 1) }, data.baseline.outputs[line])));
     score.push(element("small", {}, signed(gain(line))));
   }
   const seen = data.seen[line] ? [element("small", { title: "The source or the reference stands in the training data" }, "seen")] : [];
-  return element("tr", {}, element("td", {}, String(line + 1), ...seen), cell("Source", source),
+  return element("tr", {}, element("td", {}, String(data.lines[line]), ...seen), cell("Source", source),
     cell("Reference", ...references), cell("Output", ...outputs), element("td", {}, ...score));
 }
 
@@ -92,9 +105,12 @@ const folded = (text) => text.normalize("NFC").toLowerCase();
 
 function filter() {
   const query = folded(byId("search").value.trim());
-  const sides = [data.sources, ...data.references, data.outputs];
+  const sides = [data.sources, ...data.references, data.outputs, data.baseline?.outputs ?? []];
   if (query) searchable ??= lines.map((line) => folded(sides.map((texts) => texts[line]).join("\n")));
-  matches = lines.filter((line) => !query || searchable[line].includes(query)).sort(ORDERS[byId("order").value]);
+  const [kind, word] = chosen();
+  const among = kind ? data[kind].find(([other]) => other === word)[1] : lines;
+  Object.assign(byId("all"), { hidden: !kind, textContent: `✕ ${kind}: ${word}` });
+  matches = among.filter((line) => !query || searchable[line].includes(query)).sort(ORDERS[byId("order").value]);
   show(0);
 }
 
@@ -116,10 +132,16 @@ for (const [id, step] of [["previous", -PAGE_SIZE], ["next", PAGE_SIZE]])
   };
 for (const chip of document.querySelectorAll("[data-word]"))
   chip.onclick = () => {
-    byId("search").value = chip.dataset.word;
+    byId("word").value = JSON.stringify([chip.dataset.kind, chip.dataset.word]);
+    byId("search").value = "";
     filter();
     byId("sentences").scrollIntoView();
   };
+byId("all").onclick = () => {
+  byId("word").value = "";
+  filter();
+};
+addEventListener("pageshow", () => setTimeout(filter)); // on Back, the fields get their old values only now
 if (data.baseline)
   for (const [id, sign] of [["gained", 1], ["lost", -1]]) {
     const most = lines.filter((line) => sign * gain(line) > 0).sort(ORDERS[id]).slice(0, 5);

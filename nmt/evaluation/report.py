@@ -1,33 +1,24 @@
 """report.html, one file that needs no network: the verdict on a baseline, and where a system fails."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_, or_
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
 from nmt.config.schema import Config, SearchConfig
 from nmt.corpus.pairs import Seen
 from nmt.evaluation.outputs import Evaluation
-from nmt.evaluation.scores import (
-    SCORE_NAMES,
-    SIGNIFICANCE_LEVEL,
-    half_interval,
-    merit,
-    names_to_print,
-    paired_p_value,
-    resample_count,
-    resampled_scores,
-    words,
-)
+from nmt.evaluation.scores import SCORE_NAMES, merit, names_to_print, sacrebleu_command, words
+from nmt.evaluation.significance import SIGNIFICANCE_LEVEL, Resampled, paired_p_value, resample_count
 from nmt.inference.engine import Engine, Translation
-from nmt.plots import attention_table
+from nmt.pages import attention_table, render
 from nmt.storage import write_text
 from nmt.text import UNK
+from nmt.text.languages import writing_direction
 from nmt.text.tokenizers import Tokenizer
 
 _FEWEST_SENTENCES = 10  # that must be left, for the bootstrap to mean anything
@@ -120,20 +111,15 @@ def compare(system: Evaluation, baseline: Evaluation, seen: np.ndarray, judge: s
     lowercased = not system.config.lowercase and not (_writes_capitals(system) and _writes_capitals(baseline))
     if lowercased:
         system, baseline = (
-            replace(evaluation, config=replace(evaluation.config, lowercase=True)) for evaluation in (system, baseline)
+            replace(evaluation, config=replace(evaluation.config, lowercase=True), counted=None)
+            for evaluation in (system, baseline)
         )
     unseen, left_out = int((~seen).sum()), int(seen.sum())
     scores, baseline_scores, p_values = {}, {}, {}
     if not left_out or unseen >= _FEWEST_SENTENCES:
         for name in filter(baseline.scorers.__contains__, system.scorers):
-            metric, counts, baseline_counts = (
-                system.scorers[name],
-                system.counts[name][~seen],
-                baseline.counts[name][~seen],
-            )
-            scores[name], baseline_scores[name] = metric.score(counts), metric.score(baseline_counts)
-            resampled = resampled_scores(metric, counts), resampled_scores(metric, baseline_counts)
-            p_values[name] = paired_p_value(*resampled, scores[name] - baseline_scores[name])
+            ours, theirs = (Resampled.of(system.scorers[name], side.counts[name][~seen]) for side in (system, baseline))
+            scores[name], baseline_scores[name], p_values[name] = ours.score, theirs.score, paired_p_value(ours, theirs)
     return Verdict(judge, unseen, left_out, lowercased, scores, baseline_scores, p_values)
 
 
@@ -152,7 +138,13 @@ def judging_score(config: Config) -> str:
 
 
 def write_report(
-    path: Path, data_name: str, config: Config, system: System, baseline: System | None, verdict: Verdict | None
+    path: Path,
+    data_name: str,
+    config: Config,
+    system: System,
+    baseline: System | None,
+    verdict: Verdict | None,
+    warnings: list[str],
 ) -> dict[str, float]:
     """Gives the figures that it worked out, for metrics.json."""
     evaluation, baseline_evaluation, model = system.evaluation, baseline.evaluation if baseline else None, system.model
@@ -173,7 +165,13 @@ def write_report(
             "source_unknown_rate": unknown_rate(model.engine.tokenizers.source, corpus.sources),
             "reference_unknown_rate": unknown_rate(model.engine.tokenizers.target, corpus.targets),
         }
+    missing, extra = missing_and_extra(evaluation)
+    languages = config.data.source_lang, config.data.target_lang
     sentences = {
+        "lines": list(range(1, len(corpus) + 1)) if corpus.lines is None else corpus.lines.tolist(),
+        "directions": list(map(writing_direction, (corpus.sources, corpus.targets), languages)),
+        "missing": [[word, rows] for word, rows in missing.items()],
+        "extra": [[word, rows] for word, rows in extra.items()],
         "sources": corpus.sources,
         "references": corpus.references,
         "outputs": evaluation.hypotheses,
@@ -183,12 +181,8 @@ def write_report(
         and {"outputs": baseline_evaluation.hypotheses, "chrf": sentence_chrf(baseline_evaluation)},
         "lowercase": evaluation.config.lowercase,
     }
-    languages = config.data.source_lang, config.data.target_lang
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    page = environment.get_template("report.html").render(
+    page = render(
+        "evaluation/report.html",
         system=system,
         baseline=baseline,
         data_name=data_name,
@@ -199,7 +193,8 @@ def write_report(
         resamples=resample_count(len(corpus)),
         by_length=bleu_by_group(length_masks(lengths), evaluation, baseline_evaluation),
         by_novelty=bleu_by_group({"unseen": ~seen, "seen": seen} if trained else {}, evaluation, baseline_evaluation),
-        words=missing_and_extra(evaluation),
+        warnings=warnings,
+        command=sacrebleu_command(evaluation.config, evaluation.scorers["bleu"], len(corpus.references)),
         maps=attention_samples(model, evaluation, lengths, chrf) if model else [],
         attention_table=attention_table,
         sentences=sentences,
@@ -220,9 +215,9 @@ def statistics(system: Evaluation, baseline: Evaluation | None) -> dict[str, flo
     """Half-widths of the 95% intervals and, with a baseline, its scores."""
     figures = {f"baseline_{name}": score for name, score in baseline.scores.items()} if baseline else {}
     for name, metric in system.scorers.items():
-        figures[f"{name}_ci95"] = half_interval(resampled_scores(metric, system.counts[name]))
+        figures[f"{name}_ci95"] = Resampled.of(metric, system.counts[name]).half_interval
         if baseline and name in baseline.counts:
-            figures[f"baseline_{name}_ci95"] = half_interval(resampled_scores(metric, baseline.counts[name]))
+            figures[f"baseline_{name}_ci95"] = Resampled.of(metric, baseline.counts[name]).half_interval
     return figures
 
 
@@ -275,17 +270,22 @@ def lost_numbers(evaluation: Evaluation) -> tuple[int, int]:
     return lost, total
 
 
-def missing_and_extra(evaluation: Evaluation) -> tuple[list[tuple[str, int]], list[tuple[str, int]]]:
-    """Words that every reference has and the output lacks, and words that only the output has."""
+def missing_and_extra(evaluation: Evaluation) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    """The commonest words that every reference has and the output lacks, and that only it has, with their rows."""
     words = evaluation.scorers["bleu"].words
-    missing: Counter[str] = Counter()
-    extra: Counter[str] = Counter()
-    for hypothesis, *given in zip(evaluation.hypotheses, *evaluation.corpus.references, strict=True):
+    missing, extra = defaultdict(list), defaultdict(list)
+    for row, (hypothesis, *given) in enumerate(zip(evaluation.hypotheses, *evaluation.corpus.references, strict=True)):
         lines = hypothesis, *filter(None, given)
         output, *references = (Counter(word for word in words(line) if any(map(str.isalnum, word))) for line in lines)
-        missing.update(reduce(and_, references) - output)
-        extra.update(output - reduce(or_, references))
-    return missing.most_common(_COMMONEST), extra.most_common(_COMMONEST)
+        for word in reduce(and_, references) - output:
+            missing[word].append(row)
+        for word in output - reduce(or_, references):
+            extra[word].append(row)
+
+    def commonest(rows_by_word: dict[str, list[int]]) -> dict[str, list[int]]:
+        return dict(sorted(rows_by_word.items(), key=lambda item: -len(item[1]))[:_COMMONEST])
+
+    return commonest(missing), commonest(extra)
 
 
 def sentence_chrf(evaluation: Evaluation) -> list[float]:

@@ -1,4 +1,4 @@
-"""Scores from 0 to 100, against raw references, and comparing them. BLEU, chrF and the bootstrap are sacrebleu's.
+"""Scores from 0 to 100, against raw references. BLEU and chrF are sacrebleu's.
 
 Nothing here needs torch, so a file of translations is scored without it.
 """
@@ -13,7 +13,6 @@ import numpy as np
 import regex
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.metrics.base import Metric as SacreBleuMetric
-from sacrebleu.significance import _bootstrap_resample, _compute_p_value, estimate_ci
 
 from nmt.config.schema import BleuConfig
 from nmt.messages import InputError
@@ -27,8 +26,6 @@ LENGTH_RATIOS = {"length_ratio": "bleu", "length_ratio_chars": "chrf"}
 
 _UNSPACED = letters_of(*UNSPACED)
 _WORD = regex.compile(rf"{_UNSPACED}|(?:(?!{_UNSPACED})[\p{{L}}\p{{N}}\p{{M}}])+")
-
-SIGNIFICANCE_LEVEL = 0.05
 
 RankingKey = tuple[float, ...]
 
@@ -65,10 +62,17 @@ class Scorer:
         """[sentences, counts]"""
         if any(len(lines) != len(hypotheses) for lines in references):  # sacrebleu would cut them short in silence
             raise ValueError("There must be as many references as hypotheses")
-        return np.array(self.metric._extract_corpus_statistics(hypotheses, references), self.no_counts.dtype)
+        counts = self.metric._extract_corpus_statistics(hypotheses, references) if hypotheses else []
+        return np.array(counts, self.no_counts.dtype).reshape(-1, len(self.no_counts))
 
     def score(self, counts: np.ndarray) -> float:
         return self.metric._compute_score_from_stats(counts.reshape(-1, len(self.no_counts)).sum(axis=0).tolist()).score
+
+    def scores(self, totals: np.ndarray) -> np.ndarray:
+        """For many rows of summed counts at once."""
+        if isinstance(self.metric, BLEU | CHRF) and totals.all():  # else a formula has special cases
+            return _bleu(totals) if isinstance(self.metric, BLEU) else _chrf(totals, self.metric.beta)
+        return np.array([self.score(row) for row in totals])
 
     def words(self, line: str) -> list[str]:
         """As the metric sees them."""
@@ -77,6 +81,17 @@ class Scorer:
     def signature(self, references: int) -> str:
         self.metric.num_refs = references
         return str(self.metric.get_signature())
+
+
+def _bleu(totals: np.ndarray) -> np.ndarray:
+    length, reference_length, matched, written = totals[:, 0], totals[:, 1], totals[:, 2:6], totals[:, 6:]
+    return 100 * np.exp(np.log(matched / written).mean(axis=1) + np.minimum(1 - reference_length / length, 0))
+
+
+def _chrf(totals: np.ndarray, beta: float) -> np.ndarray:
+    written, in_reference, matched = totals[:, 0::3], totals[:, 1::3], totals[:, 2::3]
+    precision, recall = (matched / written).mean(axis=1), (matched / in_reference).mean(axis=1)
+    return 100 * (1 + beta**2) * precision * recall / (beta**2 * precision + recall)
 
 
 def sacrebleu_scorers(
@@ -102,6 +117,20 @@ def sacrebleu_scorers(
         scorers[f"chrf{suffix}"] = Scorer(CHRF(lowercase=lowercase))
         scorers[f"chrfpp{suffix}"] = Scorer(CHRF(lowercase=lowercase, word_order=2))
     return scorers
+
+
+def sacrebleu_command(config: BleuConfig, bleu: Scorer, references: int) -> str:
+    """Gives the same BLEU and chrF, in a folder that holds an evaluation's text files."""
+    files = ["references.txt", *(f"references{number}.txt" for number in range(2, references + 1))]
+    tokenize = tokenizer_in(bleu.signature(references))
+    case = " -lc --chrf-lowercase" if config.lowercase else ""
+    return f"sacrebleu {' '.join(files)} -i hypotheses.txt -m bleu chrf -w 2 -tok {tokenize}{case}"
+
+
+def tokenizer_in(signature: str) -> Any:
+    """The `bleu.tokenize` that a signature of BLEU names."""
+    named = regex.search(r"tok:(\w+(-mecab)?)", signature)
+    return named and named[1]
 
 
 def words(line: str) -> list[str]:
@@ -134,29 +163,6 @@ def _longest_common_subsequence(a: list[str], b: list[str]) -> int:
             row.append(above[index] + 1 if word == other else max(row[-1], above[index + 1]))
         above = row
     return above[-1]
-
-
-def resample_count(sentences: int) -> int:
-    """sacrebleu's 1,000, or fewer past 10,000 sentences, since it holds every resample in memory."""
-    return max(100, min(1000, 10_000_000 // sentences))
-
-
-def resampled_scores(scorer: Scorer, counts: np.ndarray) -> np.ndarray:
-    """sacrebleu's seed is fixed, so two systems on the same sentences get the same resamples."""
-    _, scores = _bootstrap_resample(counts, scorer.metric, resample_count(len(counts)))  # type: ignore[arg-type]
-    return np.array([score.score for score in scores])
-
-
-def half_interval(resampled: np.ndarray) -> float:
-    """Half the width of the 95% interval."""
-    return float(estimate_ci(resampled)[1])
-
-
-def paired_p_value(resampled: np.ndarray, other_resampled: np.ndarray, difference: float) -> float:
-    if difference == 0:  # sacrebleu would call two identical systems significantly different
-        return 1.0
-    differences = np.abs(resampled - other_resampled)
-    return float(_compute_p_value(differences - differences.mean(), abs(difference)))
 
 
 def merit(tag: str, score: float) -> float:

@@ -4,7 +4,6 @@ A lease is a file lock, which the kernel frees when its holder dies. GPUs are fo
 context every waiting job would otherwise pay for.
 """
 
-import logging
 import os
 import re
 import shutil
@@ -27,6 +26,7 @@ from nmt.messages import InputError, extra, short_path
 
 _WATCHED = "NMT_WATCH_PARENT"
 _SECONDS_TO_SAVE = 120
+_GOOD_ENDS = ("finished", "paused")
 
 _REQUEUES = 20
 _SECONDS_OF_SILENCE = 20  # after which a node takes the sweep for dead
@@ -52,6 +52,10 @@ class LocalAttempt:
         self._process: subprocess.Popen[bytes] | None = None
         self._held = ExitStack()
 
+    @property
+    def awaits_device(self) -> bool:
+        return self._process is None
+
     def poll(self) -> bool:
         """Starts the job once it can. True when it is over."""
         if self._process is None:
@@ -59,7 +63,7 @@ class LocalAttempt:
         if self._process.poll() is None:
             return False
         self.close()
-        if self.job.folder.state() != "finished":
+        if self.job.folder.state() not in _GOOD_ENDS:
             self.job.record(state="failed", error=self._cause(self._process.returncode))
         return True
 
@@ -145,12 +149,9 @@ class Cluster:
         }
         if all(self._settings.get(name) is None for name in ("gpus_per_node", "gpus_per_task", "gres")):
             settings["gpus_per_node"] = _gpus_needed(job) or None
-        logging.getLogger("submitit").setLevel(logging.ERROR)  # it warns at each look if the cluster keeps no accounts
         try:
             executor = submitit.AutoExecutor(self._folder, cluster=self._kind, **self._options)
             executor.update_parameters(**{name: value for name, value in settings.items() if value is not None})
-            if job.folder.state() == "failed":  # in an earlier sweep, whose cause is not this attempt's
-                job.record(state="interrupted", error=None)
             submitted = executor.submit(_OnNode(job, self.heartbeat))
         except (RuntimeError, ValueError) as error:
             cause = " ".join(str(error).split())
@@ -174,13 +175,15 @@ class Cluster:
 class ClusterAttempt:
     """As `LocalAttempt`, for a job that the cluster starts."""
 
+    awaits_device = False
+
     def __init__(self, job: Job, cluster: Cluster, submitted: Any) -> None:
         self.job, self._cluster, self._submitted = job, cluster, submitted
 
     def poll(self) -> bool:
         if not self._cluster.has_ended(self._submitted):
             return False
-        if self.job.folder.state() not in ("finished", "failed"):
+        if self.job.folder.state() not in (*_GOOD_ENDS, "failed"):
             log_file = self._submitted.paths.stderr
             cause = f"see {short_path(log_file)}" if log_file.exists() else "it never left the queue"
             self.job.record(state="failed", error=f"the cluster's job {self._submitted.job_id} ended early; {cause}")

@@ -7,8 +7,9 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,8 +17,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from nmt.config.parsing import assign, flatten, parse
-from nmt.config.resolve import OTHER_LIMIT, lift_other_limit, override_key
-from nmt.config.schema import OPEN_GROUPS, Config, names_code, upgrade
+from nmt.config.resolve import LIMITS, limits_to_lift, override_key
+from nmt.config.schema import OPEN_GROUPS, Config, as_list, names_code, upgrade
+from nmt.corpus.files import file_holding
+from nmt.corpus.pairs import CorpusChanged
 from nmt.messages import InputError
 from nmt.storage import checksum, write_json, write_text
 
@@ -26,15 +29,16 @@ log = logging.getLogger(__name__)
 OUTDATED = "outdated"  # in a sweep's folder: the jobs whose corpus or plug-in has changed since they ran
 
 _VARIABLE = "NMT_JOB"  # the environment reaches the ranks that Lightning starts, too
+_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
 COMMAND = [sys.executable, "-P", "-m", "nmt.cli.train"]
-_NOT_SETTINGS = ("hydra.", "hydra/", "jobs.", "sweep=", "cluster=", "resume=")
+_NOT_SETTINGS = ("hydra.", "hydra/", "jobs.", "sweep=", "cluster=", "resume=", "prune=")
 
 # How long and where a run trains, and where its corpus now lies. Anything else would make it another experiment.
 _MAY_CHANGE = (
     *("trainer.", "speed.", "early_stopping.", "test", "save_every_minutes", "review_pairs"),
     *("data.path", "data.train", "data.val", "data.test", "data.encoding"),
 )
-_EXTRA_FILE = re.compile(r"data\.extra\.[^.]+\.(path|val|monolingual)")
+_EXTRA_FILE = re.compile(r"data\.extra\.[^.]+\.(path|val|monolingual)|data\.tests\.[^.]+")
 # A run's folder may come from anyone. What imports code, or writes outside the folder, counts only when typed.
 CODE_GROUPS = ("callbacks", "loggers")
 _ONLY_IF_TYPED = (*CODE_GROUPS, "data.export")
@@ -81,7 +85,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         try:
-            return upgrade(dict(yaml.safe_load(self.config_file.read_text(encoding="utf-8"))))
+            return upgrade(dict(yaml.load(self.config_file.read_text(encoding="utf-8"), _YAML_LOADER)))
         except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
             raise InputError(f"{self.path} is not a run's folder: cannot read its config.yaml") from error
 
@@ -98,7 +102,10 @@ class RunFolder:
         write_json(self.status_file, self.status() | changes)
 
     def state(self) -> str:
-        """finished, running, interrupted or failed. A run that was killed could not say so, but it lost its lock."""
+        """finished, running, interrupted or failed; in a sweep also waiting, paused or pruned.
+
+        A run that was killed could not say so, but it lost its lock.
+        """
         state = self.status().get("state", "interrupted")
         return "interrupted" if state == "running" and not self._is_locked() else state
 
@@ -114,8 +121,8 @@ class RunFolder:
 
 def _read_json(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError):
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError):
         return {}
 
 
@@ -125,7 +132,8 @@ class Job:
     values: dict[str, Any]  # the settings, not yet checked
     overrides: list[str]  # those that reproduce it
     resuming: bool = False
-    swept: dict[str, str] = field(default_factory=dict)  # what tells it from the other jobs of its sweep
+    shared_folder: str | None = None  # for the work that it shares with the other jobs of its sweep
+    pause_at: float | None = None  # a share of its length
 
     @cached_property
     def config(self) -> Config:
@@ -136,10 +144,13 @@ class Job:
         return RunFolder(Path(self.path))
 
     def record(self, **status: Any) -> None:
-        """For the sweep, which lists a job even if it never got as far as writing its own folder."""
+        """With what reproduces it. A sweep lists a job even if it never got as far as writing its own settings."""
         if not self.folder.config_file.exists():
             self.folder.write_config(self.values)
-        self.folder.update_status(overrides=self.overrides, **status)
+        plugins = os.environ.get("NMT_PLUGINS")
+        if not self.folder.last.exists():  # a run keeps the defaults of the release that it began under
+            status["release"] = version("nmt")
+        self.folder.update_status(overrides=self.overrides, plugins=plugins, **status)
 
     def environment(self) -> dict[str, str]:
         """For `COMMAND`. It finds this same copy of the package, whichever one is installed."""
@@ -149,6 +160,11 @@ class Job:
     @classmethod
     def from_environment(cls) -> Self:
         return cls(**json.loads(os.environ[_VARIABLE]))
+
+
+def say(folder: RunFolder, message: str) -> None:
+    """About one job of a sweep."""
+    log.info(f"[{folder.path.name.rpartition('-')[0]}] {message}")
 
 
 def reproducing(overrides: list[str]) -> list[str]:
@@ -201,28 +217,24 @@ def resumed_job(typed: dict[str, Any], overrides: list[str]) -> Job:
             continue
         changes[key] = override
     kept = {key: override for override in earlier if not (key := override_key(override)).startswith(_ONLY_IF_TYPED)}
-    for key in OTHER_LIMIT.keys() & changes:
-        if OTHER_LIMIT[key] not in changes and new[key] not in (-1, None):  # the run trains on to its new limit
-            lift_other_limit(values, key, changes)
-            values["auto"] = [open_key for open_key in values["auto"] if open_key != OTHER_LIMIT[key]]
-            kept.pop(OTHER_LIMIT[key], None)
+    for key in limits_to_lift(values, changes):  # the run trains on to its new limit
+        assign(values, key, LIMITS[key])
+        values["auto"] = [open_key for open_key in values["auto"] if open_key != key]
+        kept.pop(key, None)
     return Job(str(folder.path), values, list((kept | changes).values()), resuming=True)
 
 
 def input_checksums(config: Config, plugin_files: Iterable[Path]) -> dict[str, str]:
-    data, model = config.data, config.model
-    locations = [data.path, data.train, data.val, data.test, model.source_vectors, model.target_vectors]
-    for extra in data.extra.values():
-        locations += [extra.path, extra.val, extra.monolingual]
+    locations = [*config.data.locations(), *as_list(config.model.source_vectors), *as_list(config.model.target_vectors)]
     if config.init_from:
         parent = Path(config.init_from)
         locations.append(str(RunFolder(parent).best if parent.is_dir() else parent))
-    files = list(plugin_files)
-    for location in filter(None, locations):
-        for name in [location] if isinstance(location, str) else location:
-            # The name may lead on into an archive or a workbook. An address is downloaded once, and so stays as it is.
-            files += [part for part in (Path(name), *Path(name).parents) if part.is_file()]
-    return {str(path): checksum([path]) for path in dict.fromkeys(files)}
+    return checksums_of([*map(str, plugin_files), *locations])
+
+
+def checksums_of(locations: Iterable[str]) -> dict[str, str]:
+    """An address is downloaded once, and so stays as it is."""
+    return {str(path): checksum([path]) for path in dict.fromkeys(map(file_holding, locations)) if path}
 
 
 def changed_input(folder: RunFolder) -> str | None:
@@ -238,5 +250,5 @@ def changed_input(folder: RunFolder) -> str | None:
     try:  # releases before checkpoint format 3 noted only their splits
         load_splits(parse(Config, folder.config()).data, status["split"])
     except InputError as error:
-        return "the corpus" if "has changed" in str(error) else None
+        return "the corpus" if isinstance(error, CorpusChanged) else None
     return None

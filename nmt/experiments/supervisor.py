@@ -3,17 +3,14 @@
 import logging
 import os
 import random
-import re
 import secrets
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,95 +18,147 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from nmt.config.compose import load_values
-from nmt.config.parsing import assign, flatten, parse
-from nmt.config.resolve import idle_settings, override_key
-from nmt.config.schema import CHANGED_DEFAULTS, JobsConfig, identity
+from nmt.config.schema import as_list, identity
+from nmt.corpus.files import is_present
 from nmt.evaluation.scores import merit, score_text
 from nmt.experiments.executors import Cluster, ClusterAttempt, LocalAttempt, available_cores
-from nmt.experiments.runs import OUTDATED, Job, RunFolder, changed_input, reproducing
+from nmt.experiments.hparams import write_hparams
+from nmt.experiments.leaderboard import Entry, Leaderboard, setting_key
+from nmt.experiments.planning import Request, plan_jobs, refuse_idle_keys, set_aside_if_outdated
+from nmt.experiments.pruning import RUNGS, import_optuna, judge
+from nmt.experiments.runs import Job, reproducing, say
+from nmt.experiments.shared_work import new_shared_folder
 from nmt.messages import InputError, epoch_line, short_path
 
 log = logging.getLogger(__name__)
 
 _HUGE_LOSS = 1000.0
 _IN_TURN = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
+_NEXT_IN_LINE = 8  # jobs that look for a free device
+_PAGE_SHARE = 0.05  # of the time, at most, goes into keeping leaderboard.html current
 
 
 class Supervisor:
     current: ClassVar["Supervisor | None"] = None  # Hydra has no way to hand it from its callback to the task
 
-    def __init__(self, folder: Path, swept_keys: list[str], cluster: Cluster | None) -> None:
-        self.folder, self._swept_keys, self._cluster = folder, swept_keys, cluster
-        self._jobs: dict[str, Job] = {}  # by their folders, since two may have the same settings
-        self._waiting: list[Job] = []
+    def __init__(self, folder: Path, swept_keys: list[str], cluster: Cluster | None, is_search: bool) -> None:
+        self.folder, self.swept_keys, self.is_search, self._cluster = folder, swept_keys, is_search, cluster
+        self._requests: dict[str, Request] = {}  # these two by their identity, since two may have the same settings
+        self._jobs: dict[str, Job] = {}
+        self._page_is_stale, self._page_due = True, 0.0
 
     def add(self, values: dict[str, Any], overrides: list[str]) -> "Score":
-        job = plan_job(self.folder, values, overrides, self._swept_keys)
-        if job.path not in self._jobs:
-            self._jobs[job.path] = job
-            self._waiting.append(job)
-        return Score(self, job)
+        self._requests.setdefault(identity(values), Request(values, reproducing(overrides)))
+        return Score(self, identity(values))
 
     def run(self) -> None:
-        """Runs the jobs that have been added, until each has finished or failed."""
-        jobs, self._waiting = self._waiting, []
-        if not jobs:
+        """Runs the jobs that have been added, until each has finished, failed or been pruned."""
+        requests = {name: request for name, request in self._requests.items() if name not in self._jobs}
+        if not requests:
             return
+        stored = Leaderboard([self.folder]).entries
+        jobs = plan_jobs(self.folder, list(requests.values()), self.swept_keys, stored)
+        self._jobs |= zip(requests, jobs, strict=True)
         if not any(job.folder.last.exists() for job in jobs):  # a stored sweep goes on as it began
-            for key, reason in idle_everywhere(list(self._jobs.values())).items():
-                raise InputError(f"{key} has no effect {reason}, so its jobs would all be the same run")
+            refuse_idle_keys(list(self._requests.values()), self.swept_keys)
+        method = jobs[0].values["prune"]
+        rungs = RUNGS[method] if method and import_optuna() else ()
+        jobs = list(self._unfinished(jobs, bool(method)))
+        self._enlist(jobs, first_number=len(stored))
+        with self._heartbeat(), new_shared_folder(self.folder) as shared:
+            jobs = [replace(job, shared_folder=str(shared)) for job in jobs]
+            for rung in rungs:
+                behind = [job for job in jobs if str(rung) not in job.folder.status().get("rungs", {})]
+                self._carry_out([replace(job, pause_at=rung) for job in behind])
+                for entry in judge(Leaderboard([self.folder]), method, rung):
+                    say(entry.folder, f"pruned after {rung:.0%} of its training")
+                jobs = [job for job in jobs if job.folder.state() not in ("finished", "failed", "pruned")]
+            self._carry_out(jobs)
+
+    def raise_for_unfinished(self) -> None:
+        folders = [job.folder for job in self._jobs.values()]
+        if unfinished := [folder for folder in folders if folder.state() not in ("finished", "pruned")]:
+            for folder in unfinished:
+                log.error(f"  {folder.path.name}: {folder.status().get('error') or folder.state()}")
+            raise InputError(f"{len(unfinished)} of {len(folders)} jobs did not finish; their causes are listed above")
+
+    def score_of(self, name: str) -> float:
+        """More is better. A failure gets the worst score, because raising would end an Optuna study."""
+        job = self._jobs[name]
+        entry = Entry.planned(job.folder, job.values, job.overrides)
+        with suppress(InputError):
+            entry = Entry.read(job.folder)
+        tag = str(entry.settings["select_by"])  # the run may have chosen it
+        if tag == "val/loss" and any(key.startswith(("tokenizer", "experiment")) for key in self.swept_keys):
+            tag = "val/bleu"  # losses do not compare across tokenizers
+        if tag in entry.metrics and entry.state != "failed":
+            return merit(tag, entry.metrics[tag])
+        return min(0.0, merit(tag, _HUGE_LOSS))
+
+    def _unfinished(self, jobs: list[Job], pruning: bool) -> Iterator[Job]:
+        for job in jobs:
+            if job.folder.state() != "running":
+                set_aside_if_outdated(job)
+            state = job.folder.state()
+            if (state == "finished" and job.folder.metrics()) or (state == "pruned" and pruning):
+                say(job.folder, f"already {state}")
+                continue
+            data = job.values["data"]
+            for location in (x for key in ("path", "train", "val", "test") for x in as_list(data[key])):
+                if not is_present(location):
+                    raise InputError(f"There is no file at {location}")
+            yield job
+
+    def _enlist(self, jobs: list[Job], first_number: int) -> None:
+        """Lists the jobs in their folders, and tells TensorBoard what sets all of the sweep's jobs apart."""
+        for number, job in enumerate(jobs, start=first_number):
+            if job.folder.state() not in ("running", "paused"):
+                is_new = not self.is_search and not job.folder.status()
+                job.record(state="waiting", error=None, **{"order": number} if is_new else {})
+        board = Leaderboard([self.folder])
+        keys = dict.fromkeys([*map(setting_key, self.swept_keys), *board.keys])
+        logged = [entry for entry in board.entries if entry.settings.get("trainer.logger") is not False]
+        if jobs and logged:
+            write_hparams({entry.folder.path: {key: entry.settings.get(key) for key in keys} for entry in logged})
+
+    def _carry_out(self, jobs: list[Job]) -> None:
         watches: list[_Watch] = []
         try:
-            with self._heartbeat():
-                for job in self._unfinished(jobs):
-                    watches += self._attempt(without_misleading_overrides(job), len(jobs))
-                while watches:
-                    for watch in list(watches):
-                        if watch.poll():
-                            watches.remove(watch)
-                    time.sleep(random.uniform(0.1, 0.2))  # uneven, or two sweeps could forever take one GPU each of two
+            for job in jobs:
+                watches += self._attempt(job, len(jobs))
+            while watches:
+                in_line = [watch for watch in watches if watch.attempt.awaits_device][:_NEXT_IN_LINE]
+                for watch in [watch for watch in watches if not watch.attempt.awaits_device] + in_line:
+                    if watch.poll():
+                        watches.remove(watch)
+                        self._page_is_stale = True
+                if watches and self._page_is_stale and time.monotonic() > self._page_due:
+                    self._write_page()
+                time.sleep(random.uniform(0.1, 0.2))  # uneven, or two sweeps could forever take one GPU each of two
         finally:
             for watch in watches:
                 watch.attempt.stop()
             for watch in watches:
                 watch.attempt.close()
 
-    def raise_for_unfinished(self) -> None:
-        if unfinished := [job.folder for job in self._jobs.values() if job.folder.state() != "finished"]:
-            for folder in unfinished:
-                log.error(f"  {folder.path.name}: {folder.status().get('error') or folder.state()}")
-            raise InputError(
-                f"{len(unfinished)} of {len(self._jobs)} jobs did not finish; their causes are listed above"
-            )
-
-    def score_of(self, job: Job) -> float:
-        """More is better. A failure gets the worst score, because raising would end an Optuna study."""
-        metrics = job.folder.metrics()
-        tag = str((job.folder.config() if metrics else job.values)["select_by"])  # the run may have chosen it
-        if tag == "val/loss" and any(key.startswith(("tokenizer", "experiment")) for key in self._swept_keys):
-            tag = "val/bleu"  # losses do not compare across tokenizers
-        if tag in metrics:
-            return merit(tag, metrics[tag])
-        return min(0.0, merit(tag, _HUGE_LOSS))
-
-    def _unfinished(self, jobs: list[Job]) -> Iterator[Job]:
-        for job in jobs:
-            if job.folder.state() != "running":
-                set_aside_if_outdated(job)
-            if job.folder.state() == "finished":
-                say(job.folder, "already finished")
-            else:
-                yield job
-
     def _attempt(self, job: Job, job_count: int) -> list["_Watch"]:
         try:
+            if job.folder.state() == "paused":
+                job.record(state="waiting")
             if self._cluster:
                 return [_Watch(self._cluster.submit(job))]
             return [_Watch(LocalAttempt(job, max(len(available_cores()) // job_count, 1)))]
         except (InputError, OSError) as error:
             _fail(job, error)
             return []
+
+    def _write_page(self) -> None:
+        from nmt.experiments.comparison import Comparison  # only now, to keep the start quick
+
+        began = time.process_time()
+        with suppress(InputError, OSError):  # the jobs go on, and the sweep's end reports it
+            Comparison(Leaderboard([self.folder])).write_page(self.folder)
+        self._page_is_stale, self._page_due = False, time.monotonic() + (time.process_time() - began) / _PAGE_SHARE
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:
@@ -137,14 +186,14 @@ class Score:
     """What the task gives Hydra. Optuna's sweeper lists a batch of trials, and asking for a score runs them."""
 
     supervisor: Supervisor
-    job: Job
+    identity: str
 
     def __float__(self) -> float:
         try:
             self.supervisor.run()
         except InputError as error:  # the sweeper would take it for a bad score
             sys.exit(f"Error: {error}")
-        return float(self.supervisor.score_of(self.job))
+        return float(self.supervisor.score_of(self.identity))
 
 
 class _Watch:
@@ -154,8 +203,6 @@ class _Watch:
         self.attempt, folder = attempt, attempt.job.folder
         self._verb = "resumed" if folder.last.exists() else "started"
         self._epochs = len(folder.status().get("history", []))
-        if folder.status().get("state") == "running" and folder.state() != "running":  # as a kill left it
-            folder.update_status(state="interrupted")
 
     def poll(self) -> bool:
         job, folder = self.attempt.job, self.attempt.job.folder
@@ -165,6 +212,8 @@ class _Watch:
             self.attempt.close()
             _fail(job, error)
             return True
+        if self.attempt.awaits_device and not over:
+            return False
         status = folder.status()
         if self._verb and status.get("state") == "running":
             say(folder, f"{self._verb} on {status.get('lease')}")
@@ -174,7 +223,7 @@ class _Watch:
             self._epochs += 1
         if over and folder.state() == "finished":
             say(folder, f"finished, best val {score_text(folder.metrics(), folder.config()['select_by'])}")
-        elif over:
+        elif over and folder.state() != "paused":
             say(folder, f"failed: {status.get('error')}")
         return over
 
@@ -211,11 +260,8 @@ def _supervisor_for(config: DictConfig) -> Supervisor:
         for key, override in {override.key_or_group: override for override in listed + typed}.items()
         if override.is_sweep_override()
     ]
-    parse(
-        JobsConfig,
-        load_values([override.input_line or "" for override in typed if not override.is_sweep_override()])["jobs"],
-        "jobs",
-    )
+    if "prune" in swept:
+        raise InputError("prune is for the whole sweep, and takes one value")
     folder = Path(config.hydra.sweep.dir).expanduser().absolute()
     OmegaConf.update(config, "hydra.sweep.dir", str(folder).replace("${", r"\${"))
     folder.mkdir(parents=True, exist_ok=True)
@@ -227,72 +273,4 @@ def _supervisor_for(config: DictConfig) -> Supervisor:
     with open_dict(config.hydra):
         config.hydra.launcher = {"_target_": _IN_TURN}
     log.info(f"Sweeping into {short_path(folder)}; to finish it later, add hydra.sweep.dir={short_path(folder)}")
-    return Supervisor(folder, swept, cluster)
-
-
-def plan_job(sweep: Path, values: dict[str, Any], overrides: list[str], swept_keys: list[str]) -> Job:
-    """Its folder is named by the swept settings for people, and by a hash of all settings for a later sweep."""
-    swept = {key: override.partition("=")[2] for override in overrides if (key := override_key(override)) in swept_keys}
-    overrides = reproducing(overrides)
-    if earlier := sorted(sweep.glob(f"*-{identity(values)}")):
-        return Job(str(earlier[0]), values, overrides, resuming=True, swept=swept)
-    for folder in (RunFolder(path.parent) for path in sorted(sweep.glob("*/config.yaml"))):
-        same_keys = {*map(override_key, folder.status().get("overrides", []))} == {*map(override_key, overrides)}
-        if same_keys and _is_of_an_earlier_release(folder, values):
-            former = _with_defaults_of(folder, values, overrides)
-            if folder.path.name.endswith(f"-{identity(former)}"):
-                say(folder, "began under an earlier release, and keeps that one's defaults")
-                return Job(str(folder.path), former, overrides, resuming=True, swept=swept)
-    name = ",".join(f"{key}={_brief(value)}" for key, value in swept.items())
-    return Job(str(sweep / f"{name[:160] or 'job'}-{identity(values)}"), values, overrides, resuming=True, swept=swept)
-
-
-def idle_everywhere(jobs: list[Job]) -> dict[str, str]:
-    """The typed keys that have no effect in any of these jobs, where that would mislead, each with the reason."""
-    idle = [idle_settings(job.values, job.overrides) for job in jobs]
-    keys = [key for key in idle[0] if all(key in others for others in idle)]
-    return {key: idle[0][key].reason for key in keys if idle[0][key].misleads or key in jobs[0].swept}
-
-
-def without_misleading_overrides(job: Job) -> Job:
-    """A size that is meant for the sweep's other jobs is no part of the command that reproduces this one."""
-    idle = idle_settings(job.values, job.overrides)
-    misleading = [key for key in idle if idle[key].misleads]
-    return replace(job, overrides=[override for override in job.overrides if override_key(override) not in misleading])
-
-
-def set_aside_if_outdated(job: Job) -> None:
-    """A job whose files have changed runs again. Nothing of it is lost."""
-    folder = job.folder
-    if not (changed := changed_input(folder)):
-        return
-    names = (folder.path.parent / OUTDATED / f"{folder.path.name}.{number}" for number in count(1))
-    place = next(name for name in names if not name.exists())
-    try:
-        place.parent.mkdir(exist_ok=True)
-        folder.path.rename(place)
-    except OSError as error:
-        raise InputError(f"{changed} has changed, but {folder.path} cannot be moved aside: {error.strerror}") from error
-    say(folder, f"runs again, as {changed} has changed; its earlier results are in {OUTDATED}/{place.name}")
-
-
-def say(folder: RunFolder, message: str) -> None:
-    log.info(f"[{folder.path.name.rpartition('-')[0]}] {message}")
-
-
-def _is_of_an_earlier_release(folder: RunFolder, values: dict[str, Any]) -> bool:
-    """Those had no scaled scores, whatever the model."""
-    return values["model"]["scale_scores"] and not flatten(folder.config()).get("model.scale_scores")
-
-
-def _with_defaults_of(folder: RunFolder, values: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
-    values, stored, typed = deepcopy(values), flatten(folder.config()), set(map(override_key, overrides))
-    for key in stored.keys() & CHANGED_DEFAULTS - typed - {*values.get("auto", [])}:
-        assign(values, key, stored[key])
-    return values
-
-
-def _brief(value: str) -> str:
-    if re.fullmatch(r"\d\.\d{7,}(e-\d+)?", value):  # as Optuna draws them
-        return f"{float(value):.3g}"
-    return re.sub(r"[^\w.+-]+", "_", value.rstrip("/'\"").rpartition("/")[2]).strip("_")[:40]
+    return Supervisor(folder, swept, cluster, is_search="BasicSweeper" not in config.hydra.sweeper._target_)

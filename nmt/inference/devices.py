@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from nmt.config.schema import Config
 from nmt.messages import InputError
 
 _FULL_NAMES = {"32": "32-true", "64": "64-true", "16": "16-mixed", "bf16": "bf16-mixed"}
@@ -17,6 +18,10 @@ def device_type_of(accelerator: str) -> str:
     if accelerator == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     return "cuda" if accelerator == "gpu" else accelerator
+
+
+def trains_on_gpu(config: Config) -> bool:
+    return device_type_of(config.trainer.get("accelerator", "auto")) == "cuda"
 
 
 def refuse_unusable_gpu(accelerator: str) -> None:

@@ -24,6 +24,7 @@ _OTHERS = (
     "Latn Cyrl Arab Deva Beng Grek Hebr Ethi Cher Cans Armn Geor Taml Telu Knda Mlym Gujr Guru Orya Sinh Thaa Mong "
     "Tfng Nkoo Adlm Olck Mtei Syrc Vaii Osge Copt Lisu Kore"
 )
+_RIGHT_TO_LEFT = ("Arab", "Hebr", "Thaa", "Nkoo", "Adlm", "Syrc", "Rohg")
 _SAMPLE = 2000
 
 
@@ -126,3 +127,8 @@ def main_script(sentences: Sequence[str]) -> str | None:
 
 def is_written_in(sentences: Sequence[str], script: str | None) -> bool:
     return script is not None and main_script(sentences) == ("Hani" if script in ("Hans", "Hant") else script)
+
+
+def writing_direction(sentences: Sequence[str], code: str | None) -> str:
+    """For HTML's `dir`. A browser would go by each sentence's first letter, which may be a foreign name's."""
+    return "rtl" if (main_script(sentences) or script_of(code)) in _RIGHT_TO_LEFT else "ltr"

@@ -16,7 +16,7 @@ from nmt.config.schema import Config, ExtraConfig
 from nmt.corpus.files import read_lines
 from nmt.corpus.identify import looks_like_sources
 from nmt.corpus.mixture import BACK_TRANSLATED, read_monolingual
-from nmt.experiments.runs import RunFolder, is_first_rank
+from nmt.experiments.runs import Job, RunFolder, is_first_rank
 from nmt.inference.checkpoint import load_checkpoint
 from nmt.inference.translator import Translator
 from nmt.messages import InputError, Stopped
@@ -31,14 +31,14 @@ _CHUNK = 2000  # sentences that a kill may cost
 class Stages:
     """Making one reads the first stage's input, and changes nothing on disk."""
 
-    def __init__(self, draft: Config, folder: RunFolder, resuming: bool) -> None:
-        self._draft, self._folder, self._resuming = draft, folder, resuming
+    def __init__(self, job: Job) -> None:
+        self._job, draft, folder = job, job.config, job.folder
         self._only_run = self._first_run = None
         if not monolingual_names(draft):
-            self._only_run = Run(draft, folder, resuming)
-        elif not (resuming and folder.first_stage.metrics_file.exists()):
+            self._only_run = Run(draft, folder, job)
+        elif not (job.resuming and folder.first_stage.metrics_file.exists()):
             log.info("Stage 1 of 3: a model of both directions")
-            self._first_run = Run(first_stage(draft), folder.first_stage, resuming)
+            self._first_run = Run(first_stage(draft), folder.first_stage, job)
             for name in monolingual_names(draft):  # so that a bad file is refused before any training
                 if looks_like_sources(self._first_run.data.splits.train, read_monolingual(name, draft.data)):
                     raise InputError(
@@ -48,21 +48,21 @@ class Stages:
             _ = dataset_as_in(load_checkpoint(folder.first_stage.best), first_stage(draft)).parts
         self.config = self._only_run.config if self._only_run else draft
 
-    def train(self, swept: dict[str, str]) -> Run:
+    def train(self) -> Run | None:
+        """The last run, or None if it has paused."""
         if self._first_run:
-            self._first_run.train(swept)
+            self._first_run.train()
         run = self._only_run or self._last_run()
-        run.train(swept)
-        return run
+        return run if run.train(self._job.pause_at) else None
 
     def _last_run(self) -> Run:
-        draft, folder = self._draft, self._folder
+        draft, folder = self._job.config, self._job.folder
         if is_first_rank():
             log.info("Stage 2 of 3: back-translation")
             back_translate(draft, folder)
         wait_for_back_translations(draft, folder)
         log.info("Stage 3 of 3: training on with those pairs")
-        run = Run(last_stage(draft, folder), folder, self._resuming, later_stage=True)
+        run = Run(last_stage(draft, folder), folder, self._job, later_stage=True)
         if is_first_rank():  # what was chosen is stored, but not the paths inside a folder that may move
             typed = replace(run.config.data, extra=draft.data.extra)
             folder.write_config(asdict(replace(run.config, data=typed, init_from=draft.init_from)))

@@ -19,14 +19,13 @@ from rich.progress import Progress as Bar
 from torch import Tensor
 
 from nmt.config.schema import EarlyStoppingConfig
-from nmt.evaluation.scores import ranking_keys
+from nmt.evaluation.scores import SCORE_NAMES, ranking_keys
+from nmt.experiments.hparams import BEST_SO_FAR
 from nmt.experiments.runs import RunFolder
 from nmt.messages import duration, epoch_line, non_finite
 from nmt.plots import attention_figure, pixels
 
 log = logging.getLogger(__name__)
-
-BEST_SO_FAR = ("bleu", "chrf", "chrfpp")  # the scores in TensorBoard's HParams tab
 
 _TIMED_STEPS = 20
 _STEPS_BETWEEN_RELEASES = 20
@@ -156,6 +155,10 @@ class ValidationLog(Callback):
                 logger.log_metrics(module.scores | best | {"epoch": history[-1]["epoch"]}, step)
             if isinstance(logger, TensorBoardLogger) and trainer.is_global_zero:
                 writer, sample = logger.experiment, module.attention_sample
+                if trainer.state.fn == "fit" and (history[-1]["epoch"] % 1 == 0 or module.share_done >= 1):
+                    for name in ("bleu", "chrf"):  # under names that TensorBoard sorts before all others
+                        epoch = math.ceil(history[-1]["epoch"])
+                        writer.add_scalar(f"{SCORE_NAMES[name]}/by_epoch", module.scores[f"val/{name}"], epoch)
                 writer.add_text("val/samples", as_code(module.validation.samples()), step)
                 if sample and sample.alignment:
                     with attention_figure(*sample.by_word()) as figure:
@@ -188,6 +191,27 @@ class EarlyStop(Callback):
         if patience and so_far and len(so_far) - 1 - so_far.index(max(so_far)) >= patience:
             trainer.should_stop = True
             log.info(f"Stopping early: {monitor} has not improved in {patience} validations (early_stopping.patience)")
+
+
+class Pause(Callback):
+    """Stops the run at a share of its length, where its sweep compares it with the others."""
+
+    def __init__(self, share: float) -> None:
+        self._share = share
+        self.has_paused = False
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        history = module.progress.history
+        if history and history[-1]["step"] == trainer.global_step:  # it may have been killed just after it paused
+            self._check(trainer, module)
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch:
+            self._check(trainer, module)
+
+    def _check(self, trainer: Trainer, module: Any) -> None:
+        if not trainer.should_stop and trainer.strategy.broadcast(self._share <= module.share_done < 1):
+            trainer.should_stop = self.has_paused = True  # Lightning validates before it stops
 
 
 class ReleaseMemory(Callback):

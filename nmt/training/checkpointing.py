@@ -43,7 +43,7 @@ class BestCheckpoint(Checkpoint):
             return
         # The checkpoint goes last: after a kill in between, the resumed run finds this model better again.
         if trainer.is_global_zero and len(validation.corpus) == self._validation_size:
-            validation.corpus.write(self._folder.validation, validation.hypotheses)
+            validation.write(self._folder.validation)
         save(trainer, self._folder.best, resumable=False)
         self._best = scores
 

@@ -18,6 +18,7 @@ from nmt.corpus.mixture import Dataset, Part, epoch_sizes, reverse_name, score_g
 from nmt.corpus.pairs import Seen, sentence_keys
 from nmt.corpus.splits import Splits, corpus_of_pairs
 from nmt.evaluation.outputs import HeldOut, ReferencedBatch, held_out_batches
+from nmt.inference.devices import trains_on_gpu
 from nmt.messages import InputError
 from nmt.search.decoding import length_limits
 from nmt.text.subwords import SubwordTokenizer
@@ -72,7 +73,7 @@ class TranslationDataModule(LightningDataModule):
         return loaders if len(loaders) > 1 else loaders[0]
 
     def test_dataloader(self) -> DataLoader[ReferencedBatch] | list[DataLoader[ReferencedBatch]]:
-        if not self.splits.test:
+        if not self.test_sets:
             raise InputError("There is no test split: give data.test, or a share of data.ratios")
         limit = self.trainer.limit_test_batches if self.trainer else 1.0
         loaders = [self._held_out_loader(held_out, self.config.search.width, limit) for held_out in self.test_sets]
@@ -92,10 +93,17 @@ class TranslationDataModule(LightningDataModule):
             for name in ("parts", "seen", "pairs"):
                 vars(self).pop(name, None)
 
+    def prepared(self) -> dict[str, Any]:
+        """Does all the work on the text. Another data module for the same text can `adopt` it."""
+        return {name: getattr(self, name) for name in ("parts", "tokenizers", "pairs", "seen")}
+
+    def adopt(self, prepared: dict[str, Any]) -> None:
+        vars(self).update(prepared)
+
     @cached_property
     def config(self) -> Config:
         """The final settings."""
-        return resolve(self._draft, self._facts)
+        return resolve(self._draft, self._facts, on_gpu=trains_on_gpu(self._draft))
 
     @property
     def splits(self) -> Splits:
@@ -116,10 +124,12 @@ class TranslationDataModule(LightningDataModule):
     @property
     def test_sets(self) -> list[HeldOut]:
         test, direction = self.splits.test, self.parts[0].direction
-        sets = [HeldOut("", test, direction)]
-        if self.config.data.both_ways:
+        sets = [HeldOut("", test, direction)] if test else []
+        if test and self.config.data.both_ways:
             sets.append(HeldOut(reverse_name(direction), test.reversed(), direction.reversed()))
-        return sets
+            if sets[-1].name in self.splits.tests:
+                raise InputError(f"data.tests.{sets[-1].name} has the name of the reverse direction: choose another")
+        return sets + [HeldOut(name, corpus, direction) for name, corpus in self.splits.tests.items()]
 
     @cached_property
     def seen(self) -> Seen:
@@ -234,7 +244,9 @@ def describe_data(data: TranslationDataModule, earlier: Seen) -> dict[str, int]:
             f"{size / sum(epoch_sizes(data.parts)):.0%} of each epoch{left_out}"
         )
     seen = data.seen | earlier
-    for name, corpus in (("val", splits.val), ("test", splits.test)):
+    for name, corpus in splits.by_name().items():
+        if name == "train":
+            continue
         sources, targets = (int(seen.sentences(side).sum()) for side in (corpus.sources, corpus.targets))
         figures |= {f"{name}_sources_in_train": sources, f"{name}_targets_in_train": targets}
         if size := len(corpus):

@@ -214,3 +214,19 @@ def test_a_sweeps_folders_may_be_listed_with_their_commas(trained):
     assert call("evaluate", "-m", f"checkpoint={','.join(names)}", "hydra.sweep.dir=each").code == 0
     assert len(list(Path("each").glob("*/report.html"))) == 2
     assert evaluate(f"checkpoint=[{','.join(names)}]")["test/bleu"] == read_json(trained / "metrics.json")["test/bleu"]
+
+
+def test_further_test_sets_stay_out_of_training_and_get_their_own_scores(corpus):
+    pairs = [line.split("\t") for line in lines_of(corpus)]
+    write_pairs(Path("news.tsv"), [(source.upper() + "!", "xo " + target) for source, target in pairs[:30]])
+    write_pairs(Path("more.tsv"), pairs[30:40])
+    train("run", corpus, "+data.tests.news=news.tsv", f"+data.extra.again.path={corpus}", "trainer.max_epochs=2")
+    in_run = read_json("run/metrics.json")
+    assert call("evaluate", "checkpoint=run", "+data.tests.more=more.tsv", "hydra.run.dir=out").code == 0
+    again = read_json("out/metrics.json")
+    assert again["test/news/seen_rate"] == 0 < again["test/more/seen_rate"] and Path("out/more/report.html").exists()
+    outputs, references = (lines_of(f"run/test/news/{name}.txt") for name in ("hypotheses", "references"))
+    expected = sacrebleu.corpus_chrf(outputs, [references]).score
+    assert in_run["test/news/chrf"] == again["test/news/chrf"] == pytest.approx(expected)
+    assert in_run["test/chrf"] == again["test/chrf"] != expected
+    assert "a file for each test set" in call("evaluate", "checkpoint=run", "baseline=news.tsv").error

@@ -107,3 +107,11 @@ def test_splitting_by_sentence_gives_what_stored_runs_had():
     pairs = [(f"s{n}", f"t{n % 15}" + "." * (n % 2)) for n in range(40)]
     _, val, test = split(pairs, split_by="sentence")
     assert [source for source, _ in val + test] == ["s35", "s5", "s38", "s8", "s27", "s16", "s31", "s1"]
+
+
+def test_smaller_shares_lie_inside_larger_ones_with_one_test_set(corpus):
+    whole, half, quarter = (
+        load_splits(config_of(f"data.path={corpus}", f"data.train_share={share}").data) for share in (1, 0.5, 0.25)
+    )
+    assert set(quarter.train.sources) < set(half.train.sources) < set(whole.train.sources)
+    assert abs(len(quarter.train) - len(whole.train) / 4) < 1 and (quarter.val, quarter.test) == (whole.val, whole.test)

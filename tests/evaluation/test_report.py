@@ -1,5 +1,8 @@
 import json
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -72,7 +75,46 @@ def test_it_fits_a_phone(page):
 def test_a_large_report_draws_one_page_of_rows(page, report):
     before, data, after = re.split(r'(?<=type="application/json">)(.*?)(?=</script>)', report.read_text("utf-8"))
     grown = json.loads(data, object_hook=lambda d: d | {k: v * 300 for k, v in d.items() if isinstance(v, list)})
+    grown["missing"] = grown["extra"] = []
     grown["references"] = [grown["references"][0] * 300]
     Path("large.html").write_text(before + json.dumps(grown).replace("<", "\\u003c") + after, "utf-8")
     page.goto(Path("large.html").absolute().as_uri())
     assert page.inner_text("#count") == "1–50 of 36,000" and page.locator("#rows tr").count() == 50
+
+
+def report_on(page, sources, references, outputs, *settings):
+    for name, lines in (("a.txt", sources), ("b.txt", references), ("out.txt", outputs)):
+        Path(name).write_text("\n".join(lines) + "\n", "utf-8")
+    assert call("evaluate", "hypotheses=out.txt", "data.test=[a.txt,b.txt]", "hydra.run.dir=out", *settings).code == 0
+    page.goto(Path("out/report.html").absolute().as_uri())
+
+
+def test_a_missing_word_leads_to_the_users_own_lines_that_lack_it(page):
+    references = ["I want to go", "", "Tomorrow is too late", "Go to Tom", "We go to town"]
+    outputs = ["I want go", "", "Tomorrow is too late", "Go to Tom", "We go town"]
+    Path("base.txt").write_text("x\n\nzebra\nx\nx\n")
+    report_on(page, list("abcde"), references, outputs, "baseline=base.txt")
+    assert "Skipped" in page.inner_text("#warnings") and "only 4 sentences" in page.inner_text("#warnings")
+    page.click("[data-kind=missing][data-word=to]")
+    assert column(page, 1) == ["1", "5"] and page.locator("#rows mark").all_text_contents() == ["to", "to"]
+    page.click("#all")
+    page.fill("#search", "zebra")
+    assert column(page, 1) == ["3"]
+    page.goto("data:text/html,elsewhere")
+    page.go_back()
+    page.wait_for_selector("#count:text('1–1 of 1')")
+    assert page.input_value("#search") == "zebra"
+
+
+def test_a_sentence_runs_as_its_language_does(page):
+    arabic = ["Tom يحب القراءة كثيرا", "مرحبا بالعالم الجميل"]
+    report_on(page, ["Tom reads", "Hello"], arabic, arabic)
+    cells = [page.locator(f"#rows td:nth-child({number}) div").first for number in (2, 3, 4)]
+    assert [cell.evaluate("node => getComputedStyle(node).direction") for cell in cells] == ["ltr", "rtl", "rtl"]
+
+
+def test_the_reports_own_sacrebleu_command_gives_its_scores(page):
+    report_on(page, ["a", "b"], ["今天天气很好。", "我们明天去学校。"], ["今天天气不错。", "我们明天去学校。"])
+    command = [sys.executable, "-m", *shlex.split(page.inner_text("#command")), "-b"]
+    metrics, scores = read_json("out/metrics.json"), json.loads(subprocess.check_output(command, cwd="out"))
+    assert scores == pytest.approx([metrics["test/bleu"], metrics["test/chrf"]], abs=0.01) and scores[0] > 50

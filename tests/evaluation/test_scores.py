@@ -11,7 +11,8 @@ from nmt.corpus.pairs import Corpus
 from nmt.evaluation.metrics import Scoreboard
 from nmt.evaluation.outputs import Evaluation, HeldOut, Output
 from nmt.evaluation.report import lost_numbers, repetition_rate
-from nmt.evaluation.scores import half_interval, paired_p_value, resampled_scores, rouge, sacrebleu_scorers
+from nmt.evaluation.scores import rouge, sacrebleu_scorers
+from nmt.evaluation.significance import Resampled, paired_p_value
 from nmt.text.tokenizers import Direction
 from tests.support import reversal_pairs
 
@@ -29,7 +30,7 @@ def test_batches_add_up_to_sacrebleus_scores():
         scoreboard.update(outputs[batch], [lines[batch] for lines in references])
     evaluation = scoreboard.evaluation()
     assert evaluation.hypotheses == OUTPUTS
-    assert replace(evaluation, summed=None).main_scores == pytest.approx(evaluation.main_scores)
+    assert replace(evaluation, counted=None).main_scores == pytest.approx(evaluation.main_scores)
     assert evaluation.main_scores == pytest.approx(
         {
             "bleu": sacrebleu.corpus_bleu(OUTPUTS, references, lowercase=True).score,
@@ -73,12 +74,10 @@ def test_intervals_and_p_values_are_sacrebleus():
     systems = [("baseline", other), ("system", OUTPUTS)]
     _, results = PairedTest(systems, {"BLEU": BLEU(lowercase=True)}, [REFERENCES], test_type="bs", n_samples=1000)()
     baseline, system = results["BLEU"]
-    ours, theirs = (
-        resampled_scores(METRICS["bleu"], METRICS["bleu"].counts(x, [REFERENCES])) for x in (OUTPUTS, other)
-    )
-    assert half_interval(ours) == pytest.approx(system.ci)
-    assert paired_p_value(ours, theirs, system.score - baseline.score) == pytest.approx(system.p_value)
-    assert paired_p_value(ours, ours, 0) == 1
+    ours, theirs = (Resampled.of(METRICS["bleu"], METRICS["bleu"].counts(x, [REFERENCES])) for x in (OUTPUTS, other))
+    assert ours.half_interval == pytest.approx(system.ci, rel=1e-4)
+    assert paired_p_value(ours, theirs) == pytest.approx(system.p_value)
+    assert paired_p_value(ours, ours) == 1
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 import torch
-import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
 
 from nmt.experiments.executors import available_cores
 from nmt.experiments.runs import RunFolder
-from tests.support import TINY, call, finish, lines_of, start, wait_for
+from nmt.experiments.supervisor import Supervisor
+from nmt.text.tokenizers import Tokenizers
+from tests.support import TINY, assert_same_weights, call, finish, lines_of, start, wait_for
 
 pytestmark = pytest.mark.skipif(not Path("/proc").is_dir(), reason="finds the jobs' processes in /proc")
 TWO_GPUS = {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"}  # no such GPUs exist
@@ -32,6 +35,16 @@ def has_saved(name):
     return job(name) and job(name).last.exists()
 
 
+def hparams_in(folder):
+    """As TensorBoard reads them."""
+    found = {}
+    for run in Path(folder).glob("*/status.json"):
+        content = EventAccumulator(str(run.parent)).Reload().PluginTagToContent("hparams")
+        values = metadata.parse_session_start_info_plugin_data(content[metadata.SESSION_START_INFO_TAG]).hparams
+        found[run.parent.name] = {key: getattr(value, value.WhichOneof("kind")) for key, value in values.items()}
+    return found
+
+
 def processes(marker=""):
     """Each process that this test's sweep started, with its environment."""
     found = {}
@@ -48,7 +61,7 @@ def processes(marker=""):
 @needs_two_cores
 def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(corpus, request):
     half = f"jobs.cores={len(available_cores()) // 2}"
-    process = sweep(corpus, "trainer.max_epochs=9999,0.5,1,2", "trainer.logger=true", half)
+    process = sweep(corpus, "trainer.max_epochs=9999,1,2", "trainer.logger=true", half)
     wait_for(lambda: has_saved("trainer.max_epochs=9999"))
     (endless,) = processes("max_epochs=9999")
     request.addfinalizer(lambda: [os.kill(pid, signal.SIGKILL) for pid in processes("max_epochs=9999")])
@@ -59,13 +72,15 @@ def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(co
         time.sleep(0.2)
     leases = [job(f"trainer.max_epochs={n}").status()["lease"] for n in (9999, 1, 2)]
     assert leases[0] != leases[1] == leases[2]
+    wait_for(lambda: "finished" in Path("sweep/leaderboard.html").read_text().partition('id="states"')[2][:40])
     os.kill(endless, signal.SIGKILL)
     result = finish(process)
-    assert result.code == 1 and "2 of 4 jobs" in result.out and "Traceback" not in result.out, result.out
-    assert "killed by SIGKILL" in result.out and "trainer.max_epochs must be" in result.out
+    assert result.code == 1 and "1 of 3 jobs" in result.out and "Traceback" not in result.out, result.out
+    assert "killed by SIGKILL" in result.out
     assert "[trainer.max_epochs=2] epoch 2/2" in result.out and "Best checkpoint" in result.out
-    logged = yaml.safe_load((job("trainer.max_epochs=2").path / "hparams.yaml").read_text())
-    assert logged == {"trainer.max_epochs": 2}
+    assert hparams_in("sweep") == {
+        job(f"trainer.max_epochs={n}").path.name: {"trainer.max_epochs": n} for n in (9999, 1, 2)
+    }
 
     process = sweep(
         corpus, "trainer.max_epochs=2,9999,1", "trainer.logger=true"
@@ -99,6 +114,57 @@ def test_optuna_outlives_a_failed_trial(corpus):
     outcomes = re.findall(r"\] (failed|finished)", result.out)
     assert len(outcomes) == 3 and "failed" in outcomes[:2] and "finished" in outcomes, result.out
     assert "best_params" in Path("sweep/optimization_results.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "values, cause",
+    [
+        ("optimizer.lr=0.1,-1", "optimizer.lr must be"),
+        ("model=luong,mien", "'mien'"),
+        ("trainer.max_epoch=1,2", "did you mean trainer.max_epochs"),
+        ("data.path=none.tsv,other.tsv", "no file at"),
+        ("experiment=fast,none.yaml", "Cannot read experiment=none.yaml"),
+    ],
+)
+def test_a_bad_value_is_refused_before_any_job_starts(values, cause):
+    assert cause in call("train", "-m", values, "hydra.sweep.dir=sweep").error and not list(Path().glob("sweep/*/"))
+
+
+def test_a_pruned_sweep_resumes_shares_its_work_and_can_be_finished(corpus, jobs_in_this_process, monkeypatch):
+    learnt, train = [], Tokenizers.train
+    monkeypatch.setattr(Tokenizers, "train", lambda *arguments: learnt.append(1) or train(*arguments))
+    settings = *TINY, f"data.path={corpus}", "test=false", "schedule.name=linear", "trainer.max_steps=24"
+    command = "train", "-m", *settings, "optimizer.lr=1e-6,0.02", "select_by=val/loss", "hydra.sweep.dir=sweep"
+    assert call(*command, "prune=halving").code == 0 and len(learnt) == 1 and not list(Path("sweep").glob(".shared*"))
+    slow, quick = job("optimizer.lr=1e-06"), job("optimizer.lr=0.02")
+    assert (slow.state(), slow.status()["history"][-1]["step"], quick.state()) == ("pruned", 4, "finished")
+    assert call("train", *settings, "hydra.run.dir=unbroken").code == 0
+    assert_same_weights(quick.last, "unbroken/checkpoints/last.ckpt")
+    assert "already pruned" in call(*command, "prune=halving").out and len(jobs_in_this_process) == 4
+    assert call(*command).code == 0 and slow.state() == "finished"
+
+
+def test_jobs_are_known_by_all_that_differs_also_from_an_earlier_commands(corpus, monkeypatch):
+    monkeypatch.setattr(Supervisor, "_carry_out", lambda *_: None)
+    for folder in ("raw", "clean"):
+        Path(folder).mkdir()
+        shutil.copy(corpus, folder)
+    Path("deep.yaml").write_text("experiment: fast\nmodel.encoder_layers: 2\ntrainer:\n  max_epochs: 99\n")
+    call("train", "-m", "hydra.sweep.dir=sweep", "data.path=raw/pairs.tsv,clean/pairs.tsv")
+    call(
+        "train",
+        "-m",
+        "hydra.sweep.dir=sweep",
+        "data.path=raw/pairs.tsv",
+        "experiment=deep.yaml",
+        "data.max_examples=null,99",
+    )
+    deep = job("data.max_examples=99,data.path=raw_pairs.tsv,experiment=deep-")
+    config, known = deep.config(), hparams_in("sweep")
+    assert (config["model"]["encoder_layers"], config["optimizer"]["name"]) == (2, "muon")
+    assert (config["trainer"]["max_epochs"], config["trainer"]["max_steps"]) == (99, -1)
+    assert "experiment=deep.yaml" in deep.status()["overrides"] and known[deep.path.name]["data.max_examples"] == 99
+    assert known[job("data.path=clean_pairs.tsv").path.name].keys() == {"data.path", "experiment"}
 
 
 def test_optunas_storage_is_refused_in_one_line():
@@ -161,6 +227,15 @@ def test_on_slurm_cancelled_jobs_fail_alone_and_requeued_ones_resume(corpus):
         assert [entry["epoch"] for entry in resumed.status()["history"]] == list(range(1, 61))
 
 
+@pytest.mark.slurm
+def test_on_slurm_a_search_is_pruned(corpus):
+    cluster = "cluster=slurm", "hydra.launcher.cpus_per_task=1", "hydra.launcher.mem_gb=2"
+    search = "sweep=optuna", "hydra.sweeper.n_trials=3", "prune=halving"
+    result = finish(sweep(corpus, *cluster, *search, "trainer.max_epochs=4"))
+    states = sorted(RunFolder(path.parent).state() for path in Path("sweep").glob("*/status.json"))
+    assert result.code == 0 and states == ["finished", "pruned", "pruned"], result.out
+
+
 def test_the_slurm_config_runs_on_submitits_local_executor(corpus):
     settings = "cluster=slurm", "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=0", "seed=1"
     result = finish(sweep(corpus, *settings, "trainer.max_epochs=1", env={}))
@@ -179,7 +254,7 @@ def test_each_job_gets_its_own_gpu_and_fails_if_torch_cannot_use_it(corpus):
     ]
 
 
-def test_a_job_runs_again_once_its_corpus_has_changed_and_its_old_results_are_kept(corpus):
+def test_a_job_runs_again_once_its_corpus_has_changed_and_its_old_results_are_kept(corpus, jobs_in_this_process):
     shutil.copy(corpus, "pairs.tsv")
     command = "train", "-m", *TINY, "data.path=pairs.tsv", "hydra.sweep.dir=sweep", "trainer.max_steps=1", "seed=1"
     assert call(*command).code == 0 and "already finished" in call(*command).out

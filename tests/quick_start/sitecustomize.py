@@ -1,10 +1,17 @@
-"""Runs at the start of each process that a test starts, and saves it over a second.
+"""Runs at the start of each process that a test starts, and saves it two seconds.
 
-Where Optuna has brought SciPy along, Lightning imports its signal processing for audio metrics, which nmt never uses.
+Where the extras have brought SciPy and transformers along, torchmetrics imports them for scores that nmt never uses.
 """
 
 import sys
 from types import ModuleType
 
-sys.modules["scipy.signal"] = unused = ModuleType("scipy.signal")
-unused.hamming = None  # all that the import looks for
+
+class Unused(ModuleType):
+    def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+
+for name in ("scipy.signal", "torchmetrics.functional.text.bert", "torchmetrics.text.bert"):
+    sys.modules[name] = Unused(name)

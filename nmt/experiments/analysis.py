@@ -1,0 +1,167 @@
+"""What a sweep shows beyond its ranking: its curves, which settings mattered, and whether more data would help."""
+
+import statistics
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
+
+from nmt.evaluation.scores import merit, name_of_tag
+from nmt.experiments.leaderboard import Arm, Entry, Leaderboard, labels_of, texts_of
+from nmt.experiments.table import Column, Table
+from nmt.plots import new_figure
+
+_SHARE = "data.train_share"
+_MOST_VALUES, _RANGES = 6, 4  # a number with more values than that is cut into ranges
+_PAGE_WIDTH = 6.5  # inches
+# Okabe and Ito's, which colour-blind readers can tell apart. The dashes serve in print.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_DASHES = ("-", "--", "-.", ":")
+
+
+class Effect(NamedTuple):
+    key: str
+    share: float  # of the variance between the jobs' scores
+    means: dict[str, float]  # by its value, best first
+
+
+def effects(board: Leaderboard) -> list[Effect]:
+    """Each setting's own effect, less what chance would give it (Kelley's ε²), largest first.
+
+    After pruning only the first rung has all jobs on equal terms.
+    """
+    tag, scores = board.ranked_by, {}
+    if any(entry.state == "pruned" for entry in board.entries):
+        scores = {entry: entry.rungs[min(entry.rungs)][tag] for entry in board.entries if entry.rungs}
+    scores = scores or {entry: entry.metrics[tag] for arm in board.arms if arm.is_trained for entry in arm.entries}
+    results = []
+    for key in board.keys if len(set(scores.values())) > 1 else ():
+        groups: dict[str, list[float]] = {}
+        for name, score in zip(_value_names(list(scores), key), scores.values(), strict=True):
+            groups.setdefault(name, []).append(score)
+        if 1 < len(groups) < len(scores):
+            within = sum(np.var(group) * len(group) for group in groups.values()) / (len(scores) - len(groups))
+            means = sorted(((name, statistics.mean(x)) for name, x in groups.items()), key=lambda x: -merit(tag, x[1]))
+            share = max(1 - float(within) / statistics.variance(scores.values()), 0)
+            results.append(Effect(key, share, dict(means)))
+    return sorted(results, key=lambda effect: -effect.share)
+
+
+def _value_names(entries: list[Entry], key: str) -> list[str]:
+    values: list[Any] = [entry.settings.get(key) for entry in entries]
+    if not all(type(value) in (int, float) for value in values) or len(set(values)) <= _MOST_VALUES:
+        return texts_of(entries, key)
+    edges = np.quantile(values, np.linspace(0, 1, _RANGES + 1))
+    places = np.searchsorted(edges[1:-1], values, side="right")
+    return [f"{edges[place]:.3g} to {edges[place + 1]:.3g}" for place in places]
+
+
+@contextmanager
+def curves_figure(board: Leaderboard) -> Iterator[Figure]:
+    """The best arms in colour, with bands of one standard deviation over their seeds, and the others in grey."""
+    arms, tag = board.started_arms, board.ranked_by
+    named, others = arms[: len(_COLOURS)], arms[len(_COLOURS) :]
+    with _figure([arm.label for arm in named]) as figure:
+        panels = figure.subplots(1, 2, sharey=True)
+        for axes, (key, unit, title) in zip(panels, (("epoch", 1, "epoch"), ("seconds", 60, "minutes")), strict=True):
+            grey = [np.column_stack(_mean_curve(arm, key, unit, tag)[:2]) for arm in others]
+            axes.add_collection(LineCollection(grey, colors="0.8", linewidths=0.6))
+            axes.plot(*np.reshape([line[-1] for line in grey], (-1, 2)).T, ".", color="0.7", markersize=3)
+            for rank, arm in enumerate(named):
+                _draw(axes, rank, *_mean_curve(arm, key, unit, tag))
+            axes.set(xlabel=title, xlim=(0, None))
+        panels[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        panels[0].set(ylabel=f"validation {name_of_tag(tag)}")
+        _finish(figure, [arm.label for arm in named])
+        yield figure
+
+
+def _mean_curve(arm: Arm, key: str, unit: float, tag: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At the points of the seed that got least far, since seeds differ in their times."""
+    histories = [[point for point in entry.history if tag in point] for entry in arm.entries]
+    curves = [np.array([[point[key] / unit, point[tag]] for point in history]) for history in histories]
+    places = min(curves, key=lambda curve: curve[-1, 0])[:, 0]
+    scores = np.stack([np.interp(places, *curve.T) for curve in curves])
+    return places, scores.mean(axis=0), scores.std(axis=0, ddof=1 if len(curves) > 1 else 0)
+
+
+class DataCurve(NamedTuple):
+    """Arms that differ only in how much they trained on, from the least."""
+
+    label: str
+    arms: list[Arm]
+    column: Column
+
+    @property
+    def pairs(self) -> list[int]:
+        return [arm.entries[0].metrics["data/train_pairs"] for arm in self.arms]
+
+
+def data_curves(board: Leaderboard, table: Table) -> list[DataCurve]:
+    if _SHARE not in board.keys or not table.columns:
+        return []
+    tested = [column for column in table.columns if column.scorer]
+    column = next((x for x in tested if f"val/{x.score}" == board.ranked_by), (tested or table.columns)[0])
+    arms = sorted((arm for arm in column.cells if arm.is_trained), key=lambda arm: arm.entries[0].settings[_SHARE])
+    labels = labels_of([arm.entries[0] for arm in arms], [key for key in board.keys if key not in (_SHARE, "seed")])
+    curves = [
+        DataCurve(label, [arm for arm, other in zip(arms, labels, strict=True) if other == label], column)
+        for label in dict.fromkeys(labels)
+    ]
+    return [curve for curve in curves if curve.pairs[0] < curve.pairs[-1]]
+
+
+def last_doubling(curve: DataCurve, table: Table) -> str:
+    pairs, column = curve.pairs, curve.column
+    half = min(
+        (x for x in range(len(pairs)) if pairs[x] < pairs[-1]), key=lambda x: abs(np.log(2 * pairs[x] / pairs[-1]))
+    )
+    gain = column.cells[curve.arms[-1]].mean - column.cells[curve.arms[half]].mean
+    step = "The last doubling" if round(pairs[-1] / pairs[half], 1) == 2 else "The last increase"
+    chance = f" (p = {table.p_value(column, curve.arms[-1], curve.arms[half]):.3f})" if column.scorer else ""
+    whose = f"{curve.label}: " if curve.label else ""
+    return f"{whose}{step}, from {pairs[half]:,} to {pairs[-1]:,} pairs, gave {gain:+.2f} {column.title}{chance}."
+
+
+@contextmanager
+def data_figure(curves: list[DataCurve]) -> Iterator[Figure]:
+    labels = [curve.label for curve in curves if curve.label]
+    with _figure([*labels, curves[0].column.title]) as figure:
+        axes = figure.subplots()
+        for rank, curve in enumerate(curves):
+            cells = [curve.column.cells[arm] for arm in curve.arms]
+            _draw(axes, rank, *np.array([curve.pairs, [x.mean for x in cells], [x.deviation or 0 for x in cells]]))
+        axes.set(xscale="log", xlabel="training pairs", ylabel=curves[0].column.title)
+        axes.set_xticks(curves[0].pairs, [f"{pairs:,}" for pairs in curves[0].pairs])
+        axes.xaxis.set_minor_locator(NullLocator())
+        _finish(figure, labels)
+        yield figure
+
+
+def _figure(labels: Sequence[str]) -> Any:
+    lines = sum(len(_wrapped(label).splitlines()) for label in labels)
+    return new_figure(_PAGE_WIDTH, 2.8 + 0.17 * lines, "".join(labels))
+
+
+def _wrapped(label: str) -> str:
+    return textwrap.fill(label, 90)
+
+
+def _draw(axes: Any, rank: int, places: np.ndarray, means: np.ndarray, deviations: np.ndarray) -> None:
+    colour, dashes = _COLOURS[rank % len(_COLOURS)], _DASHES[rank % len(_DASHES)]
+    axes.plot(places, means, dashes, color=colour, marker=".", markersize=4, linewidth=1.3, gid="named")
+    axes.fill_between(places, means - deviations, means + deviations, color=colour, alpha=0.18, linewidth=0)
+
+
+def _finish(figure: Figure, labels: list[str]) -> None:
+    for axes in figure.axes:
+        axes.grid(alpha=0.3)
+        axes.spines[["top", "right"]].set_visible(False)
+    lines = [line for line in figure.axes[0].lines if line.get_gid() == "named"]
+    if labels:
+        figure.legend(lines, list(map(_wrapped, labels)), loc="outside lower left", frameon=False, fontsize=8)

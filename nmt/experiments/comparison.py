@@ -1,0 +1,111 @@
+"""The files that nmt-compare writes, and with which a sweep ends."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nmt.evaluation.scores import name_of_tag
+from nmt.experiments.analysis import curves_figure, data_curves, data_figure, effects, last_doubling
+from nmt.experiments.leaderboard import Entry, Leaderboard, labels_of
+from nmt.experiments.table import Table
+from nmt.messages import duration, short_path, table
+from nmt.pages import render
+from nmt.plots import inline_svg, save
+from nmt.storage import write_csv, write_text
+
+log = logging.getLogger(__name__)
+
+TABLE_SCORES = ("bleu", "chrf")
+
+_SCORES = ("val/bleu", "val/chrf", "val/chrfpp", "test/bleu", "test/chrf", "test/chrfpp", "test/length_ratio_chars")
+_CASED_SCORES = ("test/bleu_cased", "test/chrf_cased", "test/chrfpp_cased")
+
+
+class Comparison:
+    def __init__(self, board: Leaderboard, baseline: Sequence[str] = (), scores: Sequence[str] = TABLE_SCORES) -> None:
+        self._board, self._table = board, Table(board, scores, board.baseline(baseline))
+        self._data_curves = data_curves(board, self._table)
+        self._doublings = [last_doubling(curve, self._table) for curve in self._data_curves]
+
+    def write_page(self, folder: Path, with_figure_files: bool = False) -> None:
+        board, figures = self._board, {}
+        drawings = [
+            ("curves", board.started_arms and curves_figure(board), ["curves.pdf", "leaderboard.png"]),
+            ("data", self._data_curves and data_figure(self._data_curves), ["data_size.pdf"]),
+        ]
+        for name, drawing, files in drawings:
+            if drawing:
+                with drawing as figure:  # type: ignore[attr-defined]
+                    figures[name] = inline_svg(figure)
+                    figure.set_layout_engine("none")  # it stays as it is laid out now
+                    for file in files if with_figure_files else ():
+                        save(figure, folder / file)
+        page = render(
+            "experiments/leaderboard.html",
+            title=folder.resolve().name,
+            board=board,
+            jobs=zip(labels_of(board.entries, board.keys), board.entries, strict=True),
+            table=self._table,
+            score_name=name_of_tag(board.ranked_by),
+            figures=figures,
+            effects=effects(board),
+            doublings=self._doublings,
+            duration=duration,
+        )
+        write_text(folder / "leaderboard.html", page)
+
+    def write_all(self, folder: Path) -> None:
+        """And prints the leaderboard and the table."""
+        board = self._board
+        if board.entries:
+            self._show_runs(folder)
+        if self._table.columns:
+            header, *rows = self._table.text_rows()
+            log.info("\n".join(["", table(header, rows), *self._table.notes, *self._doublings]))
+        write_text(folder / "table.tex", self._table.latex())
+        write_text(folder / "table.md", self._table.markdown())
+        write_csv(folder / "table.csv", self._table.csv_rows())
+        self.write_page(folder, with_figure_files=True)
+        for warning in board.warnings():
+            log.warning(f"Warning: {warning}")
+        if board.entries and board.ranked_by in board.entries[0].metrics:
+            log.info(f"\nBest checkpoint: {short_path(board.entries[0].folder.best)}")
+            log.info(f"Reproduce it:    {board.entries[0].command}")
+        log.info(f"Leaderboard:     {short_path(folder / 'leaderboard.html')}, and as .csv and .png")
+        log.info(f"For a paper:     {short_path(folder / 'table.tex')}, and as .md and .csv; curves.pdf")
+
+    def _show_runs(self, folder: Path) -> None:
+        board, entries = self._board, self._board.entries
+        scores = [*_SCORES, *(name for name in _CASED_SCORES if any(name in entry.metrics for entry in entries))]
+        if board.ranked_by not in scores:
+            scores.insert(0, board.ranked_by)
+        header, tied = ["rank", *board.keys, "state", "best_epoch", *scores, "time", "device"], board.tied_with_best()
+        rows = [_row(rank, entry, board.keys, scores) for rank, entry in enumerate(entries, start=1)]
+        printed_rows = [[_text(value, name) for name, value in zip(header, row, strict=True)] for row in rows]
+        for cells, is_tied in zip(printed_rows, tied, strict=True):
+            if is_tied:
+                cells[0] += " ~"
+        log.info("\n" + table(header, printed_rows))
+        if any(tied):
+            score = name_of_tag(board.ranked_by)
+            log.info(f"~ cannot be told from the best run (paired bootstrap on validation {score}, p >= 0.05)")
+        for name in (
+            name for name in scores if name.removeprefix("test/") not in TABLE_SCORES
+        ):  # the table gives those
+            for signature in dict.fromkeys(filter(None, (entry.metrics.get(f"{name}_signature") for entry in entries))):
+                log.info(f"{name}: {signature}")
+        full_rows = [[*row, is_tied, x.folder.path] for row, is_tied, x in zip(rows, tied, entries, strict=True)]
+        write_csv(folder / "leaderboard.csv", [[*header, "tied_with_best", "folder"], *full_rows])
+
+
+def _row(rank: int, entry: Entry, keys: list[str], scores: list[str]) -> list[Any]:
+    results = [entry.metrics.get(name) for name in ("best_epoch", *scores)]
+    time = entry.seconds and duration(entry.seconds)
+    return [rank, *map(entry.settings.get, keys), entry.state, *results, time, entry.device]
+
+
+def _text(value: Any, name: str) -> str:
+    if isinstance(value, float):
+        return f"{value:.2f}" if name.startswith(("val/", "test/")) else f"{value:.4g}"
+    return "-" if value is None else str(value)
