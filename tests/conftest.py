@@ -124,6 +124,7 @@ def browser():
 def page(browser):
     """With no network. An error, or a request for anything but a file, fails the test."""
     page, trouble = browser.new_page(offline=True), []
+    page.set_default_timeout(20_000)
     page.on("pageerror", lambda error: trouble.append(error))
     page.on(
         "request", lambda request: request.url.startswith(("file:", "blob:", "data:")) or trouble.append(request.url)

@@ -231,6 +231,6 @@ def typed_into(page, text):
     """What translate.html makes of it."""
     for action in (lambda: None, lambda: page.fill("#input", text)):
         action()
-        page.wait_for_selector("[data-state=ready], [data-state=failed]", state="attached", timeout=120_000)
-    assert page.text_content("#status") == ""
+        page.wait_for_selector("[data-state=ready], [data-state=failed]", state="attached", timeout=60_000)
+    assert page.get_attribute("body", "data-state") == "ready", page.text_content("#status")
     return page.text_content("#output")

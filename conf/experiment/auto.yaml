@@ -5,7 +5,7 @@ defaults: [fast, _self_]
 select_by: auto
 tokenizer: {vocab_size: auto, dropout: auto}
 model: {embedding_size: auto, encoder_size: auto, decoder_size: 256, attention_size: auto, dropout: auto, lexical: true}
-data: {batch_tokens: auto, joined: auto, names: auto}
+data: {batch_tokens: auto, joined: auto, names: auto, placeholders: auto}
 loss: {rdrop: auto}
 optimizer: {weight_decay: 0.15, average: 0.99}
 schedule: {decay: 0.75}

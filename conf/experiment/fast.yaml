@@ -12,7 +12,7 @@ model:
   dropout: 0.1
   embedding_dropout: ${.dropout}
   hidden_dropout: ${.dropout}
-data: {batch_tokens: 3000}
+data: {batch_tokens: 3000, placeholders: 0.1}
 teacher_forcing: {ratio: 1.0}
 loss: {label_smoothing: 0.1}
 optimizer: {name: muon, lr: 4.0e-3, betas: [0.9, 0.98], weight_decay: 0.1}

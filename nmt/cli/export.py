@@ -4,6 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
+from nmt.cli import add_resources
 from nmt.inference import limit_kernel_cache
 from nmt.messages import log_to_terminal, one_line_errors, stop_on_signals
 
@@ -16,6 +17,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a new folder, or an earlier export to replace")
     parser.add_argument("--precision", choices=["int8", "fp32"], default="int8", help="default: int8")
     parser.add_argument("--no-page", action="store_true", help="leave out translate.html, and so download nothing")
+    add_resources(parser)
     arguments = parser.parse_args()
     with one_line_errors():
         log_to_terminal()
@@ -24,4 +26,7 @@ def main() -> None:
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # the tracer warns of every packed sequence
         from nmt.deploy.export import export
 
-        export(arguments.run, arguments.folder.expanduser().absolute(), arguments.precision, not arguments.no_page)
+        files = {"glossary": arguments.glossary, "memory": arguments.memory}
+        export(
+            arguments.run, arguments.folder.expanduser().absolute(), arguments.precision, not arguments.no_page, files
+        )

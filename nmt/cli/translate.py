@@ -13,15 +13,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nmt.cli import add_resources
 from nmt.inference import limit_kernel_cache
-from nmt.messages import InputError, log_to_terminal, one_line_errors, printable
+from nmt.messages import InputError, log_to_terminal, one_line_errors, printable, stop_on_signals
 
 log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from nmt.inference.engine import Translation
+    from nmt.inference.translator import Translator
 
 _CHUNK_BYTES = 2**16
+_LISTED_DOUBTS = 30
 
 
 def main() -> None:
@@ -41,6 +44,14 @@ def _parser() -> argparse.ArgumentParser:
     add("checkpoint", metavar="CKPT", help="a checkpoint, a run's folder or an export")
     add("text", nargs="*", default=[], metavar="TEXT", help="sentences (default: standard input)")
     add("--document", action="store_true", help="running text: split sentences; keep layout, URLs, numbers and emoji")
+    add(
+        "--file",
+        type=Path,
+        metavar="IN",
+        help="a .txt, .md, .html, .docx, .srt or .vtt file, to translate into --output",
+    )
+    add("--output", type=Path, metavar="OUT")
+    add_resources(parser)
     add("--to", metavar="LANG", help="the language to write, for a model that has several")
     add("--beam", type=int, metavar="N", help="beam size; 1 is greedy")
     add("--mbr", type=int, metavar="N", help="keep the most typical of N samples, which suits a weak model; 0 is off")
@@ -57,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--length-penalty", type=float, metavar="X")
     add("--max-length", type=int, metavar="N", help="the most tokens to write for a sentence")
     add("--keep-unknown", action="store_true", help="write <unk> and not the source word that it attends to")
-    add("--encoding", default="utf-8", help="of standard input (default: utf-8)")
+    add("--encoding", default="utf-8", help="of standard input or --file (default: utf-8)")
     add("--device", default="auto", help="auto, cpu, cuda, cuda:1, ...")
     add("--precision", help="32-true, bf16-mixed or 16-mixed")
     return parser
@@ -67,6 +78,7 @@ def _translate(arguments: argparse.Namespace) -> None:
     from nmt.inference.translator import Translator  # after the arguments, so that --help need not wait
 
     limit_kernel_cache()
+    _refuse_mixed_modes(arguments)
     search = {
         "beam_size": arguments.beam,
         "mbr_samples": arguments.mbr,
@@ -83,6 +95,8 @@ def _translate(arguments: argparse.Namespace) -> None:
         [arguments.checkpoint, *arguments.ensemble],
         device=arguments.device,
         precision=arguments.precision,
+        glossary=arguments.glossary,
+        memory=arguments.memory,
         **{name: value for name, value in search.items() if value is not None},
     )
     as_json = arguments.json or arguments.n_best is not None
@@ -90,8 +104,13 @@ def _translate(arguments: argparse.Namespace) -> None:
     translator.translate_n_best([], n_best, to=arguments.to)  # refuses bad values before any input is read
     if any("\udc80" <= character <= "\udcff" for text in arguments.text for character in text):
         raise InputError("TEXT is not in this terminal's encoding; pass it on standard input with --encoding")
-    if arguments.document and attention:
-        raise InputError("--document writes plain text, so it cannot go with --json, --n-best or --attention")
+    if arguments.file:
+        _translate_file(translator, arguments)
+        return
+    if arguments.document and not arguments.text and not sys.stdin.isatty():  # a sentence may run over several lines
+        lines = [line for group in _piped(arguments.encoding) for line in group]
+        _write(translator.translate_document("".join(f"{line}\n" for line in lines), to=arguments.to))
+        return
     line, hinted = 1, False
     for sentences in [arguments.text] if arguments.text else input_groups(arguments.encoding):
         if arguments.document:
@@ -102,13 +121,51 @@ def _translate(arguments: argparse.Namespace) -> None:
         results = translator.translate_n_best(sentences, n_best, attention=attention, first_line=line, to=arguments.to)
         for sentence, translations in zip(sentences, results, strict=True):
             _write((_json(line, sentence, translations) if as_json else translations[0].text) + "\n")
-            if arguments.attention and translations[0].text:
+            if arguments.attention and translations[0].tokens:
                 path = arguments.attention
                 if line > 1:
                     path = path.with_stem(f"{path.stem}-{line}")
                 translations[0].save_attention(path, arguments.pieces)
                 log.info(f"Drew {path}")
             line += 1
+
+
+def _refuse_mixed_modes(arguments: argparse.Namespace) -> None:
+    if bool(arguments.file) != bool(arguments.output) or (arguments.file and arguments.text):
+        raise InputError("To translate a file, give --file IN --output OUT, and no other text")
+    if (arguments.document or arguments.file) and (
+        arguments.json or arguments.attention or arguments.n_best is not None
+    ):
+        raise InputError(
+            "--document and --file write plain text, so they cannot go with --json, --n-best or --attention"
+        )
+    for text in arguments.text:
+        if re.fullmatch(r"\S+\.(txt|md|html?|docx?|srt|vtt|pdf|odt)", text, re.IGNORECASE) or (
+            "." in text and os.path.isfile(text)
+        ):
+            raise InputError(f"{text} names a file: to translate what it holds, give --file IN --output OUT")
+
+
+def _translate_file(translator: "Translator", arguments: argparse.Namespace) -> None:
+    from rich.console import Console  # only now, to keep the start quick
+    from rich.progress import Progress
+
+    stop_on_signals()  # so that the partial file is removed
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Translating", total=None)
+        doubts = translator.translate_file(
+            arguments.file,
+            arguments.output,
+            to=arguments.to,
+            encoding=arguments.encoding,
+            progress=lambda done, total: bar.update(task, completed=done, total=total),
+        )
+    log.info(f"Wrote {arguments.output}")
+    if doubts:
+        worst = f"; these are the worst {_LISTED_DOUBTS}" if len(doubts) > _LISTED_DOUBTS else ""
+        log.info(f"Doubtful sentences, with the chrF to expect: {len(doubts):,}{worst}")
+    for source, translation, confidence in doubts[:_LISTED_DOUBTS]:
+        log.info(f"  {'cut' if confidence is None else round(confidence):>3}  {source}\n       {translation}")
 
 
 def _write(text: str) -> None:
@@ -125,12 +182,13 @@ def _is_running_text(lines: list[str], language: str) -> bool:
 
 
 def _json(line: int, sentence: str, translations: "list[Translation]") -> str:
-    fields = ("text", "score", "log_probability", "tokens", "alignment")
+    fields = ("text", "score", "log_probability", "tokens", "alignment", "confidence", "from_memory")
     record = {
         "line": line,
         "source": " ".join(sentence.replace("\ufeff", "").split()),
         "source_tokens": translations[0].source_tokens,
         "translations": [{name: getattr(translation, name) for name in fields} for translation in translations],
+        "near_matches": [match._asdict() for match in translations[0].near_matches],
     }
     return json.dumps(record, ensure_ascii=False)
 

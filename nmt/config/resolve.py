@@ -37,7 +37,8 @@ class CorpusSize:
     epoch: int  # characters of all the targets in one epoch
     alphabet: int  # distinct characters
     short_sentences: bool  # whether training sentences are much shorter than validation sentences
-    few_names: bool  # whether validation pairs keep names and numbers far more often than training pairs
+    few_names: bool  # whether validation pairs keep names far more often than training pairs
+    many_spans: bool = False  # whether many validation sources hold numbers, or words in another script
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ def resolve(draft: Config, corpus: CorpusFacts, origin: Config | None = None, on
         values["model"] = asdict(origin.model) | dropouts
         subword_dropout = values["tokenizer"]["dropout"] if origin.tokenizer.name == "subword" else 0.0
         values["tokenizer"] = asdict(origin.tokenizer) | {"dropout": subword_dropout, "extend": draft.tokenizer.extend}
+        has_them = origin.data.placeholders  # a vocabulary gets its placeholders only as it is learnt
+        values["data"]["placeholders"] = has_them and (values["data"]["placeholders"] or has_them)
     return parse(Config, values)
 
 
@@ -124,6 +127,7 @@ def _auto_rule(size: CorpusSize, batch_tokens: int | None, affordable: float | N
         "data.batch_tokens": batch_tokens,
         "data.joined": 0.5 if size.short_sentences else 0.0,
         "data.names": 0.5 if size.few_names else 0.0,
+        "data.placeholders": 0.5 if size.many_spans else 0.1,
         "loss.rdrop": 1.0 if rdrop else 0.0,
         "trainer.max_steps": max(round(tokens / batch_tokens / 50), 4) * 50,
     }
@@ -168,6 +172,8 @@ def idle_settings(values: dict[str, Any], overrides: Iterable[str]) -> dict[str,
         idle["model.scale_scores"] = Idle("without model.attention=general or dot")
     if settings["tokenizer.name"] == "subword":
         idle["tokenizer.min_freq"] = Idle("with tokenizer=subword")
+    else:
+        idle["data.placeholders"] = Idle("without tokenizer=subword")
     for name, schedule in (("decay", "linear"), ("factor", "plateau"), ("patience", "plateau")):
         if settings["schedule.name"] != schedule:
             idle[f"schedule.{name}"] = Idle(f"without schedule.name={schedule}")

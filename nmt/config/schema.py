@@ -73,11 +73,12 @@ ADDED: dict[str, Any] = {
     "data.tests": {},
     "data.train_share": 1.0,
     "prune": None,
+    "data.placeholders": 0.0,
 }
 # The same command once gave these other values, which the jobs of a stored sweep keep.
 CHANGED_DEFAULTS = {
     *("data.split_by", "data.batch_tokens", "model.scale_scores", "search.max_length", "search.max_length_ratio"),
-    *("trainer.max_epochs", "trainer.max_steps", "speed.cuda_graphs"),
+    *("trainer.max_epochs", "trainer.max_steps", "speed.cuda_graphs", "data.placeholders"),
 }
 NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.", "review_pairs", "prune")
 
@@ -133,6 +134,7 @@ class DataConfig:
     temperature: Positive
     joined: AddedPairs
     names: AddedPairs
+    placeholders: AddedPairs
     tests: dict[str, Files]
     train_share: Annotated[float, Rule("a number above 0, up to 1", lambda x: 0 < x <= 1)]
 

@@ -46,6 +46,10 @@ _TAG = regex.compile(r"[a-z]{2,3}(?:[-_][a-z]{4})?(?:[-_](?:[a-z]{2}|\d{3}))?", 
 _TITLE_ROWS = 20
 
 
+class UnclearColumns(InputError):
+    """Neither a header nor the text says which column is in which language."""
+
+
 class Columns(NamedTuple):
     source: int
     target: int
@@ -101,7 +105,8 @@ def find_columns(
             return _among_candidates(path, candidates, labels, header)
         if not (unknown_languages(source, target) and (has_roles or held_out)):
             why = f"its header names {', '.join(languages.values())}" if languages else evidence(texts, source, target)
-            raise InputError(
+            kind = InputError if languages else UnclearColumns
+            raise kind(
                 f"Cannot tell which columns of {path} are {source or 'the source'} and {target or 'the target'} "
                 f"({why}): set data.columns=[SOURCE,TARGET]"
             )

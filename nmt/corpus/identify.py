@@ -15,7 +15,7 @@ from nmt.config.schema import DataConfig
 from nmt.corpus.pairs import Corpus
 from nmt.messages import InputError
 from nmt.text import evenly
-from nmt.text.languages import base_language, is_written_in, same_language, script_of, standard
+from nmt.text.languages import base_language, is_written_in, main_script, same_language, script_of, standard
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _ALIKE = ({"no", "nb", "nn", "da"}, {"hr", "bs", "sr"}, {"ms", "id"}, {"zh", "wuu", "yue"}, {"ar", "arz", "ary"})
 ENOUGH_TEXT = 300  # characters; from less, the identifier can only choose between two given languages
 _AGREEMENT = 0.75
+_FAVOUR, _CLEAR = 3.0, 15.0  # in log-probability
 _DOUBT = 5.0  # in log-probability: among so many other languages, one often fits a short text a little better
 
 _SAMPLE = 500
@@ -62,7 +63,7 @@ def identify_columns(texts: dict[int, list[str]], source: str | None, target: st
     return fitting if len({(guesses[first], guesses[second]) for first, second in fitting}) == 1 else []
 
 
-def likeliest_languages(text: str, languages: Sequence[str]) -> list[tuple[str, float]]:
+def likeliest_languages(text: str, languages: Sequence[str], favoured: Sequence[str] = ()) -> list[tuple[str, float]]:
     """Each with a share of 1, likeliest first. One that the identifier lacks stands for all that are not listed."""
     if not (scripted := [language for language in languages if is_written_in([text], script_of(language))]):
         scripted = list(languages)
@@ -70,8 +71,22 @@ def likeliest_languages(text: str, languages: Sequence[str]) -> list[tuple[str, 
     others = scores.keys() - set().union(*map(_accepted, scripted))
     best = np.array([max(map(scores.__getitem__, _accepted(language) or others)) for language in scripted], float)
     best -= _DOUBT * np.array([not _accepted(language) for language in scripted])
+    best += _FAVOUR * np.array([language in favoured for language in scripted])
     shares = np.exp(best - best.max())
     return sorted(zip(scripted, (shares / shares.sum()).tolist(), strict=True), key=lambda candidate: -candidate[1])
+
+
+def other_language(text: str, languages: Sequence[str]) -> tuple[str, float] | None:
+    """For a text that is clearly in none of these: its likeliest language, with a share of 1."""
+    (likeliest, score), *_ = ranked = _identifier().rank(text)
+    accepted, scripts = set().union(*map(_accepted, languages)), list(map(script_of, languages))
+    if likeliest in accepted or not all(scripts):
+        return None
+    share = 1 / float(np.exp([other - score for _, other in ranked]).sum())
+    if main_script([text]) and not any(is_written_in([text], script) for script in scripts):
+        return likeliest, share
+    best_accepted = max((other for label, other in ranked if label in accepted), default=score)
+    return (likeliest, share) if all(map(_accepted, languages)) and score - best_accepted > _CLEAR else None
 
 
 def unknown_languages(*languages: str | None) -> list[str]:

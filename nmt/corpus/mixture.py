@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import regex
 
 from nmt.config.resolve import CorpusFacts, CorpusSize, keys_left_to_the_corpus, resolve
 from nmt.config.schema import READING_KEYS, Config, DataConfig, ExtraConfig
@@ -17,14 +16,21 @@ from nmt.corpus.checks import drop_odd_pairs
 from nmt.corpus.columns import languages_in_names
 from nmt.corpus.files import decode, local_path, read_file, split_lines, with_preset_files
 from nmt.corpus.formats import STRUCTURED
+from nmt.corpus.made_up import (
+    joined_pairs,
+    pairs_with_names,
+    pairs_with_placeholders,
+    share_with_names,
+    share_with_spans,
+)
 from nmt.corpus.pairs import Corpus, Edition, Seen, as_trained_on
 from nmt.corpus.reader import read_corpus
 from nmt.corpus.splits import Splits, load_splits, random_subset
 from nmt.corpus.tables import holds_pairs
 from nmt.messages import InputError
-from nmt.text import evenly
 from nmt.text.languages import same_language, standard
 from nmt.text.normalize import clean
+from nmt.text.spans import Alphabet
 from nmt.text.tokenizers import Direction
 
 log = logging.getLogger(__name__)
@@ -34,11 +40,6 @@ _MUCH_LONGER = 1.3
 BACK_TRANSLATED = "back-translated"  # the tag of such pairs, unless the user names another
 _MADE_UP_POOL = 4  # times as many as an epoch takes, so that epochs differ
 _MOST_MADE_UP = 200_000
-
-_KEPT_AS_IS = regex.compile(r"\p{Lu}[\p{L}\p{M}]+|\d+")
-_SMALL_WORD = regex.compile(r"\b\p{Ll}[\p{Ll}\p{M}]+\b")
-_NUMBERS, _ACRONYMS = 0.2, 0.1  # shares of the made-up names
-_MEASURED = 5000  # pairs
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,15 @@ def read_parts(config: DataConfig, splits: Splits, edition: Edition = Edition.CU
     return [main, *(_weighed(_without(part, sentences, edition), config, len(main.corpus)) for part in extras)]
 
 
-def with_derived_parts(parts: list[Part], config: DataConfig) -> list[Part]:
+def with_derived_parts(parts: list[Part], config: DataConfig, with_placeholders: bool = False) -> list[Part]:
     """Adds the made-up pairs and the reverse direction."""
     main, *extras = parts
     if config.joined:
         extras.append(_made_up("joined", config.joined, joined_pairs, main, config.seed))
     if config.names:
         extras.append(_made_up("made-up-names", config.names, pairs_with_names, main, config.seed))
+    if config.placeholders and with_placeholders:
+        extras.append(_made_up("placeholders", config.placeholders, pairs_with_placeholders, main, config.seed))
     if not config.both_ways:
         return [main, *extras]
     if main.direction.source == main.direction.target:
@@ -179,49 +182,6 @@ def _made_up(name: str, share: float, make: Callable[..., Corpus], main: Part, s
     return Part(name, make(main.corpus, count, random.Random(seed)), main.direction, size, derived=True)
 
 
-def joined_pairs(corpus: Corpus, count: int, generator: random.Random) -> Corpus:
-    """A model that has seen only short sentences stops early on a long one."""
-    groups = [generator.choices(range(len(corpus)), k=generator.choice((2, 3))) for _ in range(count)]
-    sides = corpus.sources, corpus.targets
-    sources, targets = ([" ".join(side[row] for row in rows) for rows in groups] for side in sides)
-    return Corpus(sources, [targets])
-
-
-def pairs_with_names(corpus: Corpus, count: int, generator: random.Random) -> Corpus:
-    """Both sides get the same made-up names and numbers, equally far into the sentence.
-
-    A model copies only if it has seen copying, which a corpus of two scripts, or one without names, never shows.
-    """
-    words = sorted({word for text in (*corpus.sources, *corpus.targets) for word in _SMALL_WORD.findall(text)})
-    sources, targets = [], []
-    for row in generator.choices(range(len(corpus)), k=count):
-        source, target = corpus.sources[row].split(" "), corpus.targets[row].split(" ")
-        for _ in range(generator.choice((1, 2))):
-            name, place = _made_up_name(words, generator), generator.random()
-            for side in (source, target):
-                side.insert(int(place * len(side)), name)
-        sources.append(" ".join(source))
-        targets.append(" ".join(target))
-    return Corpus(sources, [targets])
-
-
-def share_with_names(corpus: Corpus) -> float:
-    """Of the pairs whose two sides have a capitalised word or a number in common."""
-    rows = evenly(range(len(corpus)), _MEASURED)
-    names = ([set(_KEPT_AS_IS.findall(side[row])) for side in (corpus.sources, corpus.targets)] for row in rows)
-    return sum(bool(source & target) for source, target in names) / len(rows)
-
-
-def _made_up_name(words: list[str], generator: random.Random) -> str:
-    """Each of the distinct `words` is as likely as any other, so most names are rare words, as real ones are."""
-    kind = generator.random()
-    if kind < _NUMBERS or not words:  # a script without capitals gives no words
-        return str(generator.randrange(10 ** generator.randint(1, 4)))
-    if kind < _NUMBERS + _ACRONYMS:
-        return generator.choice(words)[: generator.randint(2, 4)].upper()
-    return " ".join(word.capitalize() for word in generator.choices(words, k=generator.randint(1, 3)))
-
-
 def load_config(*overrides: str) -> Config:
     """The checked training settings, with overrides as on the command line: `load_config("model=luong")`.
 
@@ -291,7 +251,7 @@ class Dataset:
 
     @cached_property
     def size(self) -> CorpusSize:
-        train, val = self.splits.train, self.splits.val
+        train, val, alphabet = self.splits.train, self.splits.val, Alphabet.of(self.splits.train.sources)
         pair_lengths = [_mean_length(part.corpus.sources) + _mean_length(part.corpus.targets) for part in self.parts]
         in_an_epoch = with_derived_parts(self.parts, self.config)
         return CorpusSize(
@@ -301,7 +261,8 @@ class Dataset:
             epoch=round(sum(part.size * _mean_length(part.corpus.targets) for part in in_an_epoch)),
             alphabet=len(set().union(*train.sources, *train.targets)),
             short_sentences=_mean_length(val.targets) > _MUCH_LONGER * _mean_length(train.targets),
-            few_names=share_with_names(val) > max(0.1, 2 * share_with_names(train)),
+            few_names=share_with_names(val, alphabet) > max(0.1, 2 * share_with_names(train, alphabet)),
+            many_spans=share_with_spans(val, alphabet) > 0.2,
         )
 
 

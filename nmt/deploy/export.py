@@ -6,20 +6,22 @@ import os
 import random
 import shutil
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nmt.config.schema import MAX_SENTENCE_TOKENS, Config
+from nmt.config.schema import MAX_SENTENCE_TOKENS, Config, SearchConfig
 from nmt.corpus.pairs import Corpus
-from nmt.deploy.web_page import offline_page, page_search, quality_note
-from nmt.evaluation.outputs import Evaluation, translated
+from nmt.deploy.web_page import offline_page, page_search
+from nmt.documents.memory import Resources
+from nmt.evaluation.outputs import Evaluation, HeldOut, best_search, calibrated, translated
 from nmt.evaluation.scores import SCORE_NAMES, names_to_print
 from nmt.experiments.runs import RunFolder
 from nmt.inference.checkpoint import Checkpoint, Header, load_checkpoint
+from nmt.inference.confidence import quality_note
 from nmt.inference.engine import Engine
 from nmt.inference.exported import DESCRIPTION, ENCODER, FORMAT, STEP, read_description
 from nmt.inference.torch_backend import build_engine
@@ -53,9 +55,11 @@ class Check:
     in_page: Evaluation | None  # if the page searches in another way
 
 
-def export(location: Path, folder: Path, precision: str, with_page: bool) -> None:
+def export(location: Path, folder: Path, precision: str, with_page: bool, files: dict[str, Any]) -> None:
+    """`files` are those of the glossary and the memory."""
     _refuse_if_more_than_an_export(folder)
     checkpoint = load_checkpoint(location)
+    resources = Resources(checkpoint.header.tokenizers.directions[0], {}, files)
     # Renaming is atomic within one file system only, and a folder that exists may be a mount point.
     beside = folder if folder.is_dir() else folder.parent
     beside.mkdir(parents=True, exist_ok=True)
@@ -63,7 +67,7 @@ def export(location: Path, folder: Path, precision: str, with_page: bool) -> Non
         shutil.rmtree(left_by_a_kill)
     with tempfile.TemporaryDirectory(dir=beside, prefix=_DRAFT) as scratch:
         (draft := Path(scratch, "new")).mkdir()
-        result = _write(checkpoint, draft, precision, with_page)
+        result = _write(checkpoint, draft, precision, with_page, resources)
         if folder.exists():
             _swap_in(draft, folder)
         else:
@@ -111,7 +115,7 @@ def _sealed(card: bytes) -> bytes:
     return card + _SEAL + hashlib.sha256(card).hexdigest().encode() + b" -->\n"
 
 
-def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool) -> Check:
+def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool, resources: Resources) -> Check:
     with extra("export", "Exporting"):
         from nmt.deploy.graphs import quantize, trace
 
@@ -121,7 +125,12 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool
     # Another checkpoint in a run's folder has other scores than those of the run.
     metrics = {tag: x for tag, x in metrics.items() if checkpoint.is_best_of_run or tag.startswith("data/")}
     original, description = build_engine([checkpoint], "cpu", "32-true"), _description(checkpoint, metrics, precision)
-    model = checkpoint.build_model().float()
+    model, val = checkpoint.build_model().float(), _validation_sample(run) if run else None
+    if val and not original.calibration:  # a run from before format 3, or one that has not finished
+        original.calibration = _calibration(original, val, config, config.search)
+    description |= {"calibration": original.calibration} | {
+        kind: resources.pairs(kind) for kind in ("glossary", "memory")
+    }
     try:
         for name, graph in zip((ENCODER, STEP), trace(model, tokenizers.unwritable), strict=True):
             if precision == "int8":
@@ -129,7 +138,9 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool
             (folder / name).write_bytes(graph.SerializeToString())
         description["sha256"] = {name: checksum([folder / name]) for name in (ENCODER, STEP)}
         write_json(folder / DESCRIPTION, description)
-        result = check(original, load_models([folder]).engine("cpu", None), config, run, precision)
+        exported = load_models([folder]).engine("cpu", None)
+        search = _search_for_page(exported, val, config)
+        result = check(original, exported, config, val, precision, search)
     except OSError:
         raise
     except Exception as error:  # a plug-in may do anything, and the tracer and the runtime raise many kinds
@@ -139,15 +150,29 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool
     write_card(folder / CARD, checkpoint.header, description, sum(x.numel() for x in model.parameters()), result)
     (folder / CARD).write_bytes(_sealed((folder / CARD).read_bytes()))
     if with_page:
-        scores, search = description["scores"], page_search(config.search)
-        if result.in_page:  # the page's own search has been scored on validation alone
+        scores = description["scores"]
+        if val and result.in_page:  # the page's own search has been scored on validation alone
             scores = {tag: x for tag, x in scores.items() if tag != "test/chrf"}
             scores["val/chrf"] = result.in_page.main_scores["chrf"]
+            exported.calibration |= _calibration(exported, val, config, search)
         try:
-            write_text(folder / PAGE, offline_page(folder, tokenizers, search, scores))
+            write_text(folder / PAGE, offline_page(folder, exported, search, scores, resources))
         except InputError as error:
             log.warning(f"There is no {PAGE}. {error}; then run this command again")
     return result
+
+
+def _calibration(engine: Engine, val: Corpus, config: Config, search: SearchConfig) -> dict[str, list[float]]:
+    main = engine.tokenizers.directions[0]
+    return {main.target: calibrated(engine, HeldOut("", val, main), search, config.bleu)[0]}
+
+
+def _search_for_page(engine: Engine, val: Corpus | None, config: Config) -> SearchConfig:
+    """A run from before format 3 that chose MBR did not keep the length penalty of its best beam."""
+    beam = page_search(config.search)
+    if val and config.search.mbr_samples and beam.length_penalty == 1:
+        return best_search(engine, val, replace(config, search=beam, auto=["search.length_penalty"]))
+    return beam
 
 
 def _description(checkpoint: Checkpoint, metrics: dict[str, Any], precision: str) -> dict[str, Any]:
@@ -168,8 +193,9 @@ def _description(checkpoint: Checkpoint, metrics: dict[str, Any], precision: str
     }
 
 
-def check(original: Engine, exported: Engine, config: Config, run: RunFolder | None, precision: str) -> Check:
-    val = _validation_sample(run) if run else None
+def check(
+    original: Engine, exported: Engine, config: Config, val: Corpus | None, precision: str, in_page: SearchConfig
+) -> Check:
     sources = val.sources if val else _made_up(original.tokenizers.source)
     expected, from_export = (translated(engine, sources, config.search) for engine in (original, exported))
     gap = tokens = 0.0
@@ -186,7 +212,6 @@ def check(original: Engine, exported: Engine, config: Config, run: RunFolder | N
         f"The checkpoint, {config.search.description}": expected,
         f"This export, {config.search.description}": from_export,
     }
-    in_page = page_search(config.search)
     page_name = f"The page, {in_page.description}"
     if in_page != config.search:
         outputs[page_name] = translated(exported, sources, in_page)
@@ -221,6 +246,9 @@ def write_card(path: Path, header: Header, description: dict[str, Any], paramete
         tests=[tag.removesuffix("/bleu") for tag in scores if tag.startswith("test/") and tag.endswith("/bleu")],
         score_names=names_to_print(_SCORES, header.config.bleu.lowercase),
         check=check,
+        glossary=len(description["glossary"]),
+        memory=len(description["memory"]),
+        remembered_training=int(header.seen.sentences([source for source, _ in description["memory"]]).sum()),
         note=quality_note(scores, main, main),
         name_of=name_of,
         most_tokens=MAX_SENTENCE_TOKENS,

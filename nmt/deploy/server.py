@@ -1,258 +1,298 @@
-"""Models behind LibreTranslate's HTTP API."""
+"""Models behind LibreTranslate's HTTP API, and the three requests of the page."""
 
 import asyncio
+import base64
 import json
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Annotated, Any, NamedTuple, TypeVar
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from pathlib import PurePath
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qs, quote
 
 from fastapi import FastAPI, HTTPException, Request
-from fastapi.responses import HTMLResponse, JSONResponse
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import HTMLResponse, JSONResponse, Response
+from pydantic import Base64Bytes, BaseModel, BeforeValidator, Field, ValidationError
 from starlette.exceptions import HTTPException as AnyHTTPException
+from starlette.requests import ClientDisconnect
 
-from nmt.corpus.identify import likeliest_languages
-from nmt.deploy.web_page import quality_note, server_page
-from nmt.documents.sentences import Restored, Sentence, protected
-from nmt.experiments.runs import RunFolder
-from nmt.inference.translator import DocumentTranslator, assembled, load_models
+from nmt.deploy.batching import MOST_WAITING, Batcher, Busy
+from nmt.deploy.catalog import Catalog
+from nmt.deploy.web_page import MOST_FILE_BYTES, server_page
+from nmt.documents.formats import SUFFIXES, open_document
+from nmt.documents.hypertext import html_document
+from nmt.documents.lines import text_document
+from nmt.documents.markup import Document, plain
+from nmt.documents.sentences import Sentence
+from nmt.inference.documents import DocumentTranslator, is_doubtful, sentences_in
+from nmt.inference.engine import Translation
 from nmt.messages import InputError
-from nmt.text.languages import closest, name_of, standard
-from nmt.text.tokenizers import Direction
 
-MOST_WAITING = 2000  # sentences
-_AT_ONCE = 256
-
-MOST_BYTES = 2**18
-MOST_CHARACTERS = 10_000
+MOST_BYTES = 2**20
+MOST_CHARACTERS = 10_000  # of each text
+MOST_TEXTS = 1000
 MOST_ALTERNATIVES = 10
+STALL_SECONDS = 15
+
+_KEPT_FILES, _KEPT_SECONDS = 20, 1800  # of translated files, which wait in memory to be downloaded
 
 Text = Annotated[str, Field(pattern="")]  # a pattern makes pydantic refuse half of a surrogate pair
 Alternatives = Annotated[int, BeforeValidator(lambda count: count or 0), Field(ge=0, le=MOST_ALTERNATIVES)]
-T = TypeVar("T", bound=BaseModel)
-
-
-class Catalog:
-    def __init__(self, locations: Sequence[str], device: str) -> None:
-        self.translators: dict[Direction, DocumentTranslator] = {}
-        self.notes: dict[Direction, str] = {}
-        mains: dict[Direction, str] = {}
-        for location in locations:
-            models = load_models([location])
-            engine, scores = models.engine(device, None), models.scores | RunFolder(models.paths[0]).metrics()
-            for stored in (directions := models.tokenizers.directions):
-                direction, is_main = Direction(*map(standard, stored)), stored == directions[0]
-                if is_main and mains.setdefault(direction, location) is not location:
-                    raise InputError(f"{mains[direction]} and {location} both translate {' -> '.join(direction)}")
-                # A model's main direction goes before another's side one.
-                if is_main or direction not in self.translators:
-                    self.translators[direction] = DocumentTranslator(
-                        engine, models.search, stored.target, stored.source
-                    )
-                    self.notes[direction] = quality_note(scores, stored, directions[0])
-
-    def languages(self) -> list[dict[str, Any]]:
-        codes = dict.fromkeys(code for direction in self.translators for code in direction)
-        return [
-            {"code": code, "name": name_of(code), "targets": [b for a, b in self.translators if a == code]}
-            for code in codes
-        ]
-
-    def detect(self, text: str, target: str | None = None) -> list[dict[str, Any]]:
-        """Among the languages that it can translate into `target`, or else among all of its languages."""
-        into = target and self._code(target)
-        codes = [a for a, b in self.translators if b == into] or [language["code"] for language in self.languages()]
-        likeliest = likeliest_languages(text, codes) if codes[1:] else [(codes[0], 1.0)]
-        return [{"confidence": round(100 * share, 1), "language": code} for code, share in likeliest]
-
-    def translator(self, source: str, target: str) -> DocumentTranslator:
-        if (direction := Direction(self._code(source), self._code(target))) not in self.translators:
-            offered = ", ".join(map(" -> ".join, self.translators))
-            raise InputError(f"{source} -> {target} is not supported; this server translates {offered}")
-        return self.translators[direction]
-
-    def _code(self, asked: str) -> str:
-        codes = {code: code for direction in self.translators for code in direction}
-        return asked if asked in codes or len(asked) > 35 else next(iter(closest(asked, codes)), asked)
-
-
-class Busy(Exception):
-    """Too many sentences are waiting."""
-
-
-class _Task(NamedTuple):
-    """What must be the same within a batch."""
-
-    translator: DocumentTranslator
-    alternatives: int
-    aligned: bool
-
-
-class _Request(NamedTuple):
-    task: _Task
-    sentences: list[Sentence]
-    answer: "asyncio.Future[list[list[Restored]]]"
-
-
-class Batcher:
-    """One thread translates. Whatever arrives meanwhile makes the next batch, so a lone request never waits."""
-
-    def __init__(self) -> None:
-        self._waiting: list[_Request] = []
-        self._thread = ThreadPoolExecutor(1)
-        self._working: asyncio.Task[None] | None = None
-
-    async def options(
-        self, translator: DocumentTranslator, sentences: list[Sentence], alternatives: int, aligned: bool = False
-    ) -> list[list[Restored]]:
-        if self._waiting and sum(len(request.sentences) for request in self._waiting) + len(sentences) > MOST_WAITING:
-            raise Busy
-        answer = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Request(_Task(translator, alternatives, aligned), sentences, answer))
-        if not self._working or self._working.done():
-            self._working = asyncio.create_task(self._work())
-        return await answer
-
-    async def _work(self) -> None:
-        while self._waiting:
-            task, batch = self._waiting[0].task, self._take()
-            sentences = [sentence for request in batch for sentence in request.sentences]
-            work = partial(task.translator.options, sentences, task.alternatives, task.aligned)
-            done = asyncio.get_running_loop().run_in_executor(self._thread, work)
-            await asyncio.wait([done])
-            first = 0
-            for request in batch:
-                rows, first = slice(first, first + len(request.sentences)), first + len(request.sentences)
-                if request.answer.cancelled():
-                    continue
-                if error := done.exception():
-                    request.answer.set_exception(error)
-                else:
-                    request.answer.set_result(done.result()[rows])
-
-    def _take(self) -> list[_Request]:
-        """The oldest request, and those like it."""
-        batch: list[_Request] = []
-        rest, size = [], 0
-        for request in self._waiting:
-            if request.task == self._waiting[0].task and (not batch or size + len(request.sentences) <= _AT_ONCE):
-                batch.append(request)
-                size += len(request.sentences)
-            else:
-                rest.append(request)
-        self._waiting = rest
-        return batch
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
 
 class Detecting(BaseModel):
-    q: Text | list[Text]
+    q: Text | Annotated[list[Text], Field(max_length=MOST_TEXTS)]
 
 
-class Translating(Detecting):
+class Directed(BaseModel):
     source: Text
     target: Text
+
+
+class Translating(Directed, Detecting):
     format: Text | None = None
     alternatives: Alternatives = 0
 
 
-class FromPage(BaseModel):
-    text: Text
-    source: Text
-    target: Text
+class Uploading(Directed):
+    file: Any
+
+
+class PageFile(Directed):
+    name: Text
+    data: Base64Bytes
+    translations: list[Text] = []
+
+
+class PageSentence(BaseModel):
+    text: Annotated[Text, Field(max_length=MOST_CHARACTERS)]
+    correction: Annotated[Text, Field(max_length=MOST_CHARACTERS)] | None = None
+
+
+class PageSentences(Directed):
+    sentences: Annotated[list[PageSentence], Field(max_length=100)]
     alternatives: Alternatives = 0
 
 
-def build_app(catalog: Catalog) -> FastAPI:
-    app, batcher = FastAPI(openapi_url=None), Batcher()
-    page = server_page(catalog.notes)
-    for kind in (AnyHTTPException, InputError, Busy, Exception):
+def build_app(catalog: Catalog, origins: Sequence[str] = (), is_stopping: Callable[[], bool] = bool) -> FastAPI:
+    """Pages from the `origins` may use it."""
+    app, routes = FastAPI(title="nmt", openapi_url="/spec", docs_url=None, redoc_url=None), Routes(catalog, is_stopping)
+    for kind in (AnyHTTPException, InputError, Busy, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _error)
-
-    @app.get("/")
-    async def index() -> HTMLResponse:
-        return HTMLResponse(page)
-
-    @app.api_route("/languages", methods=["GET", "POST"])
-    async def languages() -> JSONResponse:
-        return JSONResponse(catalog.languages())
-
-    @app.post("/detect")
-    async def detect(request: Request) -> JSONResponse:
-        return JSONResponse(catalog.detect(" ".join(_texts((await _read(request, Detecting)).q))))
-
-    @app.post("/translate")
-    async def translate(request: Request) -> JSONResponse:
-        asked = await _read(request, Translating)
-        if asked.format not in (None, "", "text"):
-            raise InputError(f"format={asked.format} is not supported; this server translates plain text")
-        texts, automatic = _texts(asked.q), asked.source == "auto"
-        detected = catalog.detect(" ".join(texts), asked.target)[0] if automatic else {"language": asked.source}
-        translator = catalog.translator(detected["language"], asked.target)
-        documents = list(map(translator.split, texts))
-        sentences = [piece for pieces in documents for piece in pieces if isinstance(piece, Sentence)]
-        options = iter(await batcher.options(translator, sentences, asked.alternatives))
-        versions = [_versions(pieces, options) for pieces in documents]
-        answer: dict[str, list[Any]] = {"translatedText": [choices[0] for choices in versions]}
-        answer |= {"alternatives": [choices[1:] for choices in versions]} if asked.alternatives else {}
-        answer |= {"detectedLanguage": [detected] * len(texts)} if automatic else {}
-        return JSONResponse(answer if isinstance(asked.q, list) else {key: value for key, (value,) in answer.items()})
-
-    @app.post("/page/split")
-    async def split(request: Request) -> JSONResponse:
-        asked = await _read(request, FromPage)
-        pieces = catalog.translator(asked.source, asked.target).split(*_texts(asked.text))
-        return JSONResponse([piece if isinstance(piece, str) else {"text": piece.text} for piece in pieces])
-
-    @app.post("/page/sentence")
-    async def sentence(request: Request) -> JSONResponse:
-        asked = await _read(request, FromPage)
-        translator, sentences = catalog.translator(asked.source, asked.target), [protected(*_texts(asked.text))]
-        (options,) = await batcher.options(translator, sentences, asked.alternatives, aligned=True)
-        return JSONResponse([option._asdict() for option in options])
-
+    if origins:
+        app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=["*"])
+    app.get("/")(routes.page)
+    app.get("/languages", response_model=None)(catalog.languages)
+    app.get("/health")(lambda: {"status": "ok"})
+    app.get("/frontend/settings")(routes.settings)
+    app.post("/detect")(routes.detect)
+    app.post("/translate")(routes.translate)
+    app.post("/translate_file")(routes.translate_file)
+    app.get("/download_file/{token}")(routes.download_file)
+    app.post("/page/read", include_in_schema=False)(routes.page_read)
+    app.post("/page/sentences", include_in_schema=False)(routes.page_sentences)
+    app.post("/page/write", include_in_schema=False)(routes.page_write)
     return app
 
 
-async def _read(request: Request, schema: type[T]) -> T:
-    """From JSON, or else from a form and the query string."""
-    too_large, body = HTTPException(413, f"A request may have at most {MOST_BYTES:,} bytes"), b""
-    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
-        raise too_large
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MOST_BYTES:
+class Routes:
+    def __init__(self, catalog: Catalog, is_stopping: Callable[[], bool]) -> None:
+        self._catalog, self._is_stopping, self._batcher = catalog, is_stopping, Batcher()
+        self._page = server_page(catalog.notes)
+        self._files: dict[str, tuple[float, str, bytes]] = {}  # by their tokens: when, the name, and the contents
+
+    async def page(self) -> HTMLResponse:
+        return HTMLResponse(self._page)
+
+    async def settings(self) -> JSONResponse:
+        names = {language["code"]: language["name"] for language in self._catalog.languages()}
+        first = next(iter(self._catalog.translators))._asdict()
+        lacking = dict.fromkeys(("apiKeys", "keyRequired", "suggestions"), False)
+        files = {"filesTranslation": True, "supportedFilesFormat": SUFFIXES}
+        language = {side: {"code": code, "name": names[code]} for side, code in first.items()}
+        return JSONResponse(
+            {"charLimit": MOST_CHARACTERS, "frontendTimeout": 500, "language": language} | lacking | files
+        )
+
+    async def detect(self, request: Request) -> JSONResponse:
+        asked = await self._read(request, Detecting)
+        return JSONResponse(self._catalog.detect(" ".join(_texts(asked.q))[:MOST_CHARACTERS]))
+
+    async def translate(self, request: Request) -> JSONResponse:
+        asked = await self._read(request, Translating)
+        if asked.format not in (None, "", "text", "html"):
+            raise InputError(f"{asked.format} format is not supported")
+        read = html_document if asked.format == "html" else text_document
+        documents = [read(text.replace("\ufeff", "")) for text in _texts(asked.q)]
+        results = await _while_connected(request, self._versions(documents, asked, asked.alternatives))
+        answer: dict[str, list[Any]] = {"translatedText": [versions[0].decode() for versions, _ in results]}
+        if asked.alternatives:
+            answer["alternatives"] = [[text.decode() for text in versions[1:]] for versions, _ in results]
+        if asked.source.lower() == "auto":
+            answer["detectedLanguage"] = [detected for _, detected in results]
+        return JSONResponse(answer if isinstance(asked.q, list) else {key: value for key, (value,) in answer.items()})
+
+    async def translate_file(self, request: Request) -> JSONResponse:
+        asked = await self._read(request, Uploading, MOST_FILE_BYTES)
+        if not getattr(asked.file, "filename", None):
+            raise InputError("Invalid request: missing file parameter")
+        name = PurePath(asked.file.filename).name
+        document = await asyncio.to_thread(open_document, name, await asked.file.read())
+        (((contents,), _),) = await _while_connected(request, self._versions([document], asked, 0))
+        recent = [item for item in self._files.items() if time.monotonic() - item[1][0] < _KEPT_SECONDS]
+        token = secrets.token_hex(16) + PurePath(name).suffix.lower()
+        self._files = dict(recent[1 - _KEPT_FILES :]) | {token: (time.monotonic(), name, contents)}
+        return JSONResponse({"translatedFileUrl": str(request.url_for("download_file", token=token))})
+
+    async def download_file(self, token: str) -> Response:
+        if token not in self._files or time.monotonic() - self._files[token][0] > _KEPT_SECONDS:
+            raise HTTPException(404, "There is no such file, or it has expired")
+        _, name, contents = self._files[token]
+        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"}
+        return Response(contents, headers=headers, media_type="application/octet-stream")
+
+    async def page_read(self, request: Request) -> JSONResponse:
+        asked = await self._read(request, PageFile, 2 * MOST_FILE_BYTES)
+        translator = self._catalog.translator(asked.source, asked.target)
+        paragraphs = await asyncio.to_thread(lambda: translator.split(open_document(asked.name, asked.data)))
+        return JSONResponse([sentence.text for sentence in sentences_in(paragraphs)])
+
+    async def page_sentences(self, request: Request) -> JSONResponse:
+        asked = await self._read(request, PageSentences)
+        translator = self._catalog.translator(asked.source, asked.target)
+        sentences = [Sentence(each.text) for each in asked.sentences]
+        options = await _while_connected(
+            request, self._batcher.options(translator, sentences, asked.alternatives, True)
+        )
+
+        def answer(each: PageSentence, choices: list[Translation]) -> dict[str, Any]:
+            if each.correction:
+                choices = [translator.given(Sentence(each.text), each.correction)]
+            near = translator.resources.memory(translator.direction).near(each.text) if asked.alternatives else []
+            return {"options": list(map(_for_page, choices)), "near": [match._asdict() for match in near]}
+
+        return JSONResponse(await self._batcher.call(lambda: list(map(answer, asked.sentences, options))))
+
+    async def page_write(self, request: Request) -> JSONResponse:
+        asked = await self._read(request, PageFile, 4 * MOST_FILE_BYTES)
+        translator = self._catalog.translator(asked.source, asked.target)
+
+        def written() -> bytes:
+            paragraphs = translator.split(document := open_document(asked.name, asked.data))
+            if len(sentences_in(paragraphs)) != len(asked.translations):
+                raise InputError("The memory has changed how this text is split: open it again")
+            return translator.written(document, paragraphs, asked.translations)
+
+        return JSONResponse(base64.b64encode(await asyncio.to_thread(written)).decode())
+
+    async def _versions(
+        self, documents: list[Document], asked: Directed, alternatives: int
+    ) -> list[tuple[list[bytes], Any]]:
+        """For each, its translation and its alternatives, and the language that was detected."""
+        catalog, target = self._catalog, self._catalog.code(asked.target)
+        translators: list[DocumentTranslator | None] = []
+        detected: list[Any] = []
+        for document in documents:
+            if asked.source.lower() == "auto":
+                detected.append(catalog.detect(plain(" ".join(document.paragraphs))[:MOST_CHARACTERS], target)[0])
+                translators.append(catalog.translators.get((detected[-1]["language"], target)))  # type: ignore[call-overload]
+            else:
+                detected.append(None)
+                translators.append(
+                    None if catalog.code(asked.source) == target else catalog.translator(asked.source, target)
+                )
+        versions = [
+            [document.write(document.paragraphs, None)] if not by else []
+            for document, by in zip(documents, translators, strict=True)
+        ]
+        for translator in filter(None, dict.fromkeys(translators)):
+            places = [place for place, by in enumerate(translators) if by is translator]
+            split = await asyncio.to_thread(list, map(translator.split, (documents[place] for place in places)))
+            sentences = [sentence for paragraphs in split for sentence in sentences_in(paragraphs)]
+            options = iter(await self._batcher.options(translator, sentences, alternatives))
+            for place, paragraphs in zip(places, split, strict=True):
+                by_sentence = [next(options) for _ in sentences_in(paragraphs)]
+                for rank in range(
+                    max(map(len, by_sentence), default=1)
+                ):  # with each sentence's second choice, and so on
+                    texts = [choices[min(rank, len(choices) - 1)].text for choices in by_sentence]
+                    versions[place].append(
+                        await asyncio.to_thread(translator.written, documents[place], paragraphs, texts)
+                    )
+        return list(zip(versions, detected, strict=True))
+
+    async def _read(self, request: Request, schema: type[M], most_bytes: int = MOST_BYTES) -> M:
+        """From JSON, or else from a form and the query string."""
+        body, kind = await self._body(request, most_bytes), request.headers.get("content-type", "")
+
+        async def replay() -> dict[str, Any]:
+            return {"type": "http.request", "body": body}
+
+        try:
+            if "json" in kind:
+                fields = json.loads(body)
+            elif "multipart" in kind:
+                fields = {**request.query_params, **await Request(request.scope, replay).form(max_files=1)}
+            else:  # Starlette would read what is not percent-encoded as Latin-1
+                form = parse_qs(f"{request.url.query}&{body.decode()}", errors="strict")
+                fields = {name: values if name == "q" and values[1:] else values[-1] for name, values in form.items()}
+            given = (
+                {name: x for name, x in fields.items() if x or name == "data"} if isinstance(fields, dict) else fields
+            )
+            return schema.model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = first["loc"][0] if first["loc"] else "the body"
+            cause = f"missing {name} parameter" if first["type"] == "missing" else f"{name}: {first['msg']}"
+            raise InputError(f"Invalid request: {cause}") from error
+        except (ValueError, RecursionError) as error:
+            raise InputError("Invalid request: the body is not valid JSON, or not UTF-8") from error
+
+    async def _body(self, request: Request, most_bytes: int) -> bytes:
+        too_large, body = HTTPException(413, f"A request may have at most {most_bytes:,} bytes"), bytearray()
+        if int(request.headers.get("content-length", 0)) > most_bytes:
             raise too_large
+        message, heard_at = {"more_body": True}, time.monotonic()
+        while message.get("more_body"):
+            if self._is_stopping() or time.monotonic() - heard_at > STALL_SECONDS:
+                raise HTTPException(408, "The request did not arrive in time", {"Connection": "close"})
+            with suppress(TimeoutError):
+                message, heard_at = await asyncio.wait_for(request.receive(), 0.25), time.monotonic()  # type: ignore[assignment]
+                if message["type"] == "http.disconnect":  # type: ignore[comparison-overlap]
+                    raise ClientDisconnect
+                body += message.get("body", b"")  # type: ignore[arg-type]
+            if len(body) > most_bytes:
+                raise too_large
+        return bytes(body)
 
-    async def replay() -> dict[str, Any]:
-        return {"type": "http.request", "body": body}
 
-    try:
-        if "json" in request.headers.get("content-type", ""):
-            return schema.model_validate(json.loads(body))
-        form = await Request(request.scope, replay).form(max_files=0)
-        texts = form.getlist("q") or request.query_params.getlist("q")
-        return schema.model_validate({**request.query_params, **form} | ({"q": texts} if texts[1:] else {}))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(
-            f"Invalid request: {first['loc'][0] if first['loc'] else 'the body'}: {first['msg']}"
-        ) from error
-    except (ValueError, RecursionError) as error:
-        raise InputError("Invalid request: the body is not valid JSON") from error
+async def _while_connected(request: Request, work: Awaitable[T]) -> T:
+    """After its body, all that a client can send is that it has left."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+    leaving.cancel()
+    if working.cancel():
+        raise ClientDisconnect
+    return working.result()
 
 
 def _texts(q: str | list[str]) -> list[str]:
     texts = [q] if isinstance(q, str) else q
-    if (size := max(sum(map(len, texts)), len(texts))) > MOST_CHARACTERS:
-        raise HTTPException(413, f"The request has {size:,} characters, and the limit is {MOST_CHARACTERS:,}")
+    if (size := max(map(len, texts))) > MOST_CHARACTERS:
+        raise HTTPException(
+            413, f"Invalid request: a text has {size:,} characters, and the limit is {MOST_CHARACTERS:,}"
+        )
     return texts
 
 
-def _versions(pieces: list[str | Sentence], options: Iterator[list[Restored]]) -> list[str]:
-    """The document's translation, and then one with each sentence's second choice, and so on."""
-    by_sentence = [next(options) for piece in pieces if isinstance(piece, Sentence)]
-    ranks = range(max(map(len, by_sentence), default=1))
-    return [assembled(pieces, (choices[min(rank, len(choices) - 1)].text for choices in by_sentence)) for rank in ranks]
+def _for_page(translation: Translation) -> dict[str, Any]:
+    words, parts = translation.restored or ([], [(translation.text, -1)])
+    notes = {"confidence": translation.confidence, "from_memory": translation.from_memory}
+    return {"words": words, "parts": parts, "doubtful": is_doubtful(translation)} | notes
 
 
 async def _error(_: Request, error: Exception) -> JSONResponse:
@@ -262,6 +302,6 @@ async def _error(_: Request, error: Exception) -> JSONResponse:
         return JSONResponse(
             {"error": f"Slow down: the queue holds {MOST_WAITING:,} sentences"}, 429, {"Retry-After": "1"}
         )
-    if isinstance(error, InputError):
+    if isinstance(error, InputError | ClientDisconnect):
         return JSONResponse({"error": str(error)}, 400)
     return JSONResponse({"error": "Cannot translate: see the server's log"}, 500)

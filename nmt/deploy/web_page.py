@@ -4,27 +4,41 @@ import base64
 import gzip
 import re
 import tarfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from nmt.config.schema import MAX_DOCUMENT_SENTENCE_TOKENS, MAX_SENTENCE_TOKENS, SearchConfig
 from nmt.corpus.files import fetch
-from nmt.documents import sentences
+from nmt.documents import lines, markup, memory, protecting, restoring, sentences
+from nmt.documents.formats import SUFFIXES
+from nmt.documents.memory import Resources
+from nmt.inference import confidence
+from nmt.inference.confidence import quality_note
+from nmt.inference.engine import Engine
 from nmt.inference.exported import ENCODER, STEP
 from nmt.pages import render
-from nmt.search.decoding import SPARE_CANDIDATES
-from nmt.text import normalize, subwords, words
-from nmt.text.languages import name_of
-from nmt.text.tokenizers import Direction, Tokenizer, Tokenizers
+from nmt.search import decoding
+from nmt.text import normalize, spans, words
+from nmt.text.languages import name_of, writing_direction
+from nmt.text.tokenizers import Direction, Tokenizer
 
 # ONNX Runtime Web, by Microsoft, under the MIT licence.
 RUNTIME_URL = "https://registry.npmjs.org/onnxruntime-web/-/onnxruntime-web-1.31.1.tgz"
 RUNTIME_SHA256 = "bdccdb9fbb9ab537247c0c734e9b1d2b1b338b4f2a09faa58f0dc1cfa27c312c"
 _RUNTIME_FILES = {"runtime": "ort.wasm.bundle.min.mjs", "wasm": "ort-wasm-simd-threaded.wasm"}
 _SOURCES = Path(__file__).with_name("page")
-_WORKER = ("tokenize.js", "search.js", "document.js", "worker.js")
+_WORKER = (
+    "tokenize.js",
+    "search.js",
+    "bytes.js",
+    "sentences.js",
+    "lines.js",
+    "protecting.js",
+    "restoring.js",
+    "worker.js",
+)
 _WORD = r"[\p{L}\p{N}\p{M}_]"
 _IN_JAVASCRIPT = {
     r"\w": _WORD,
@@ -33,12 +47,7 @@ _IN_JAVASCRIPT = {
     r"\"": '"',
 }
 
-# From the least chrF that earns it.
-_VERDICTS = (
-    (60, "On everyday text like its training text, it is often right"),
-    (40, "It often gives the gist, with mistakes in most sentences"),
-    (0, "It is weak: it may get some words right, but most sentences are wrong"),
-)
+MOST_FILE_BYTES = 20 * 10**6
 
 
 def page_search(search: SearchConfig) -> SearchConfig:
@@ -46,7 +55,10 @@ def page_search(search: SearchConfig) -> SearchConfig:
     return search.changed({"beam_size": search.beam_size})
 
 
-def offline_page(folder: Path, tokenizers: Tokenizers, search: SearchConfig, scores: Mapping[str, Any]) -> str:
+def offline_page(
+    folder: Path, engine: Engine, search: SearchConfig, scores: Mapping[str, Any], resources: Resources
+) -> str:
+    tokenizers = engine.tokenizers
     with tarfile.open(fetch(RUNTIME_URL, RUNTIME_URL.rpartition("/")[2], RUNTIME_SHA256)) as archive:
         files = {key: archive.extractfile(f"package/dist/{name}").read() for key, name in _RUNTIME_FILES.items()}  # type: ignore[union-attr]
     files |= {"encoder": (folder / ENCODER).read_bytes(), "step": (folder / STEP).read_bytes()}
@@ -55,7 +67,7 @@ def offline_page(folder: Path, tokenizers: Tokenizers, search: SearchConfig, sco
     notes = {
         direction: quality_note(scores, direction, tokenizers.directions[0]) for direction in tokenizers.directions
     }
-    return _render(notes, {"worker": worker, "settings": _settings(tokenizers, search)}, packed)
+    return _render(notes, {"worker": worker, "settings": _settings(engine, search, resources)}, packed)
 
 
 def server_page(notes: Mapping[Direction, str]) -> str:
@@ -64,7 +76,12 @@ def server_page(notes: Mapping[Direction, str]) -> str:
 
 def _render(notes: Mapping[Direction, str], model: dict[str, Any] | None, packed: dict[str, str]) -> str:
     directions = [
-        {**direction._asdict(), "names": list(map(name_of, direction)), "note": note}
+        direction._asdict()
+        | {
+            "names": list(map(name_of, direction)),
+            "runs": [writing_direction([], x) for x in direction.codes],
+            "note": note,
+        }
         for direction, note in notes.items()
     ]
     return render(
@@ -72,57 +89,85 @@ def _render(notes: Mapping[Direction, str], model: dict[str, Any] | None, packed
         directions=directions,
         model=model,
         packed=packed,
-        ends_unspaced=sentences.ENDS_UNSPACED.pattern,
+        suffixes=(".txt", ".srt", ".vtt") if model else SUFFIXES,
+        most_bytes=MOST_FILE_BYTES,
+        reserved=_for_javascript(markup.RESERVED),
     )
 
 
-def _settings(tokenizers: Tokenizers, search: SearchConfig) -> dict[str, Any]:
+def _settings(engine: Engine, search: SearchConfig, resources: Resources) -> dict[str, Any]:
     """The page takes its patterns and constants from the Python code, so that each stands once."""
+    tokenizers = engine.tokenizers
 
-    def side(tokenizer: Tokenizer) -> dict[str, Any]:
+    def side(tokenizer: Tokenizer, placeholders: list[int]) -> dict[str, Any]:
         stored = {"name": tokenizer.name, "lowercase": tokenizer.lowercase, "vocabulary": tokenizer.vocabulary}
-        return stored | {"habits": tokenizer.state().get("habits", {})}
+        return stored | {"habits": tokenizer.state().get("habits", {}), "placeholders": placeholders}
 
-    patterns = {
-        "invisible": normalize.INVISIBLE,
-        "wordBreak": normalize.WORD_BREAK,
-        "wordOrMark": words.WORD_OR_MARK,
-        "spacedWord": words.WORD,
-        "surplusSpaces": words.SURPLUS_SPACES,
-        "singleQuotation": words.SINGLE_QUOTATION,
-        "quotation": words.QUOTATION,
-        "inAWord": subwords.IN_A_WORD,
-        "word": sentences.WORD,
-        "span": sentences.SPAN,
-        "listMark": sentences.LIST_MARK,
-    }
+    def for_direction(direction: Direction) -> dict[str, Any]:
+        protector = protecting.Protector(tokenizers, direction.target)
+        patterns = {
+            "foreign": protector.alphabet.foreign,
+            "rareQuotes": protector.rare_quotes,
+            "sentenceEnd": sentences.sentence_end(direction.source),
+        }
+        return {
+            "tags": tokenizers.tag_ids(direction.target),
+            "patterns": {name: _for_javascript(pattern) for name, pattern in patterns.items()},
+            "apostrophes": {chr(code): usual for code, usual in protector.apostrophes.items()},
+            "quote": protector.quote,
+            "placeholders": protector.placeholders,
+            "calibration": engine.calibration.get(direction.target),
+            **{kind: resources.pairs(kind, direction) for kind in ("glossary", "memory")},
+        }
+
+    def shared(*modules_and_names: tuple[Any, str]) -> dict[str, Any]:
+        """By their names in camel case."""
+        return {
+            re.sub("_(.)", lambda letter: letter[1].upper(), name.lower()): getattr(module, name)
+            for module, names in modules_and_names
+            for name in names.split()
+        }
+
+    patterns = {"spacedWord": words.WORD} | shared(
+        (normalize, "INVISIBLE WORD_BREAK"),
+        (words, "WORD_OR_MARK SURPLUS_SPACES SINGLE_QUOTATION QUOTATION"),
+        (spans, "SPAN EMOJI UNIT OUTPUT_UNIT"),
+        (markup, "MARK RESERVED"),
+        (sentences, "ENDS_WITH_STOP ENDS_UNSPACED"),
+        (lines, "LINE LIST_MARK FENCE LINK_DEFINITION CELL_EDGE INLINE TIMING CUE_LINE BREAK"),
+        (protecting, "OPENING_EDGE CLOSING_EDGE ENCLOSING SHOUTED"),
+        (restoring, "WOULD_MERGE"),
+    )
+    constants = shared(
+        (spans, "PLACEHOLDERS"),
+        (markup, "FIRST_MARK MOST_MARKS KEEP_END"),
+        (sentences, "MOST_JOINED"),
+        (lines, "WRAPPED LONGEST_PAUSE MOST_CUE_LINES"),
+        (protecting, "STAND_INS"),
+        (restoring, "SURE LIKELY"),
+        (memory, "NEAR MOST_NEAR"),
+        (decoding, "SPARE_CANDIDATES MISSING_PENALTY"),
+        (confidence, "DOUBTFUL"),
+    )
     return {
-        "source": side(tokenizers.source),
-        "target": side(tokenizers.target) | {"invisible": tokenizers.target.invisible},
-        "tags": {direction.target: tokenizers.tag_ids(direction.target) for direction in tokenizers.directions},
+        "source": side(tokenizers.source, tokenizers.placeholders[0]),
+        "target": side(tokenizers.target, tokenizers.placeholders[1]) | {"invisible": tokenizers.target.invisible},
+        "directions": {direction.target: for_direction(direction) for direction in reversed(tokenizers.directions)},
         "search": asdict(search),
-        "patterns": dict(_for_javascript(patterns.items())),
-        "standIns": sentences.STAND_INS,
-        "spareCandidates": SPARE_CANDIDATES,
+        "patterns": {name: _for_javascript(pattern) for name, pattern in patterns.items()},
+        "constants": constants,
         "mostTokens": MAX_SENTENCE_TOKENS,
         "longestSentence": min(MAX_DOCUMENT_SENTENCE_TOKENS, search.max_length),
-        "sure": sentences.SURE,
-        "likely": sentences.LIKELY,
     }
 
 
-def _for_javascript(patterns: Iterable[tuple[str, Any]]) -> Iterable[tuple[str, str]]:
+def _for_javascript(pattern: Any) -> str:
     r"""There \w, \b and \d know only ASCII."""
-    for name, pattern in patterns:
-        source = re.sub(r"\\U000(\w{5})", r"\\u{\1}", pattern.pattern.replace("(?P<", "(?<"))
-        yield name, re.sub(r"\\.", lambda escape: _IN_JAVASCRIPT.get(escape[0], escape[0]), source)
+    source = re.sub(r"\\U000(\w{5})", r"\\u{\1}", re.sub(r"\(\?P=(\w+)\)", r"\\k<\1>", pattern.pattern))
 
+    def converted(match: re.Match[str]) -> str:
+        """A class in brackets, or one escape."""
+        names = _IN_JAVASCRIPT | ({r"\w": _WORD[1:-1]} if match[0].startswith("[") else {})
+        return re.sub(r"\\.", lambda escape: names.get(escape[0], escape[0]), match[0])
 
-def quality_note(scores: Mapping[str, Any], direction: Direction, main: Direction) -> str:
-    pairs, group = scores.get("data/train_pairs"), "" if direction == main else "-".join(direction) + "/"
-    origin = "This is a small machine translator" + (f", trained on {pairs:,} sentence pairs." if pairs else ".")
-    chrf = scores.get(f"test/{group}chrf", scores.get(f"val/{group}chrf"))
-    if chrf is None:
-        return f"{origin} Its quality has not been measured."
-    verdict = next(text for least, text in _VERDICTS if chrf >= least)
-    return f"{origin} {verdict} (chrF {chrf:.0f} out of 100, on sentences held back from training)."
+    return re.sub(r"\[(?:\\.|[^\]\\])*\]|\\.", converted, source)

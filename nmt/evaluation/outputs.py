@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -15,6 +14,7 @@ from nmt.config.schema import BleuConfig, Config, SearchConfig
 from nmt.corpus.pairs import Corpus
 from nmt.evaluation.scores import LENGTH_RATIOS, Scorer, length_ratio, names_to_print, rouge, sacrebleu_scorers
 from nmt.evaluation.stored import StoredOutput
+from nmt.inference.confidence import fit
 from nmt.inference.engine import Engine, Ranked, TextBatch, text_batches
 from nmt.search.decoding import Decoding, force
 from nmt.storage import write_csv, write_lines
@@ -120,10 +120,15 @@ class Evaluation:
             lines = (self.gap_hypotheses[row] if row in self.gap_hypotheses else next(scored) for row in range(size))
             write_lines(folder / "hypotheses.aligned.txt", lines)
 
-    def samples(self) -> list[str]:
-        """The first five sentences, as lines for reading."""
-        lines, rows = [], zip(self.corpus.sources, self.corpus.targets, self.hypotheses, strict=True)
-        for source, reference, output in islice(rows, 5):
+    def samples(self, typical: bool = False) -> list[str]:
+        """As lines for reading: the first five sentences, or five around the median chrF."""
+        rows = list(range(len(self.corpus)))
+        if typical:
+            rows.sort(key=lambda row: self.scorers["chrf"].score(self.counts["chrf"][row]))
+            rows = rows[max(len(rows) // 2 - 2, 0) :]
+        lines = []
+        for row in rows[:5]:
+            source, reference, output = self.corpus.sources[row], self.corpus.targets[row], self.hypotheses[row]
             lines += [f"  source     {source}", f"  reference  {reference}", f"  output     {output}", ""]
         return lines
 
@@ -226,7 +231,18 @@ def best_search(engine: Engine, val: Corpus, config: Config) -> SearchConfig:
 
     best = max(tried, key=rank)
     log.info(f"Chosen: {best.description}")
+    if best.mbr_samples and (beams := [search for search in tried if not search.mbr_samples]):
+        return replace(best, length_penalty=max(beams, key=rank).length_penalty)  # for the page, and for --beam
     return best
+
+
+def calibrated(engine: Engine, val: HeldOut, search: SearchConfig, bleu: BleuConfig) -> tuple[list[float], Evaluation]:
+    """The weights of the confidence, and the output that they were fitted to."""
+    corpus = val.corpus.select(evenly(range(len(val.corpus)), _SENTENCES if search.mbr_samples else 4 * _SENTENCES))
+    translations = [best for (best,) in engine.translate_all(corpus.sources, search, to=val.direction.target)]
+    evaluation = Evaluation(corpus, [best.text for best in translations], bleu, val.direction.codes[1])
+    chrf = [evaluation.scorers["chrf"].score(counts) for counts in evaluation.counts["chrf"]]
+    return fit([best.features for best in translations], chrf), evaluation
 
 
 def _towards_the_right_length(

@@ -16,7 +16,7 @@ import yaml
 from nmt.config.compose import forgiving, load_values
 from nmt.config.parsing import flatten
 from nmt.config.resolve import idle_settings, override_key
-from nmt.config.schema import CHANGED_DEFAULTS, NO_EFFECT_ON_RESULTS, BleuConfig, as_list
+from nmt.config.schema import ADDED, CHANGED_DEFAULTS, NO_EFFECT_ON_RESULTS, BleuConfig, as_list
 from nmt.evaluation.scores import ranking_key, sacrebleu_scorers, tokenizer_in
 from nmt.evaluation.significance import SIGNIFICANCE_LEVEL, Resampled, paired_p_value
 from nmt.evaluation.stored import StoredOutput
@@ -117,7 +117,7 @@ class Entry:
         except InputError:  # its recipe is not on this machine
             return self.overrides
         settings = flatten(today)
-        keys = sorted(CHANGED_DEFAULTS & self.settings.keys() - {*today.get("auto", [])})
+        keys = sorted(CHANGED_DEFAULTS & self.settings.keys() - ({*today.get("auto", [])} - ADDED.keys()))
         changed = [key for key in keys if settings.get(key) != self.settings[key]]
         added = [f"{key}={'null' if self.settings[key] is None else self.settings[key]}" for key in changed]
         idle = idle_settings(self.folder.config(), self.overrides + added)

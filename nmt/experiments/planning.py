@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from nmt.config.choices import keys_in_files
 from nmt.config.parsing import assign
 from nmt.config.resolve import idle_settings, override_key
-from nmt.config.schema import CHANGED_DEFAULTS, identity
+from nmt.config.schema import ADDED, CHANGED_DEFAULTS, identity
 from nmt.experiments.leaderboard import Entry, labels_of, setting_key, typed_differences
 from nmt.experiments.runs import OUTDATED, Job, RunFolder, changed_input, say
 from nmt.messages import InputError
@@ -75,7 +75,8 @@ def _as_an_earlier_release_began_it(values: dict[str, Any], overrides: list[str]
     for entry in earlier:
         if set(map(override_key, entry.overrides)) == typed:
             former = deepcopy(values)
-            for key in entry.settings.keys() & CHANGED_DEFAULTS - typed - {*values.get("auto", [])}:
+            former["auto"] = [key for key in values.get("auto", []) if key not in CHANGED_DEFAULTS & ADDED.keys()]
+            for key in entry.settings.keys() & CHANGED_DEFAULTS - typed - {*former["auto"]}:
                 assign(former, key, entry.settings[key])
             if entry.folder.path.name.endswith(f"-{identity(former)}"):
                 say(entry.folder, "began under an earlier release, and keeps that one's defaults")

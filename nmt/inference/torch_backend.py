@@ -95,7 +95,7 @@ class TorchBackend:
 def build_engine(checkpoints: Sequence[Checkpoint], device_name: str, precision: str | None) -> Engine:
     first, tokenizers = checkpoints[0], checkpoints[0].header.tokenizers
     for other in checkpoints[1:]:
-        if other.header.tokenizers.state() != tokenizers.state():
+        if replace(other.header.tokenizers, alphabets=tokenizers.alphabets).state() != tokenizers.state():
             raise InputError(f"{first.path} and {other.path} have different tokenizers, so they cannot be an ensemble")
     try:
         device = torch.empty(0, device=device_type_of(device_name)).device
@@ -105,4 +105,4 @@ def build_engine(checkpoints: Sequence[Checkpoint], device_name: str, precision:
     precision = resolve_precision(wanted, device.type)
     dtype = torch.float64 if precision == "64-true" else torch.float32
     models = [checkpoint.build_model().to(device, dtype) for checkpoint in checkpoints]
-    return Engine(TorchBackend(models, tokenizers, precision), tokenizers)
+    return Engine(TorchBackend(models, tokenizers, precision), tokenizers, first.header.calibration)

@@ -24,6 +24,7 @@ _OTHERS = (
     "Latn Cyrl Arab Deva Beng Grek Hebr Ethi Cher Cans Armn Geor Taml Telu Knda Mlym Gujr Guru Orya Sinh Thaa Mong "
     "Tfng Nkoo Adlm Olck Mtei Syrc Vaii Osge Copt Lisu Kore"
 )
+SCRIPTS = (*UNSPACED, *_OTHERS.split())
 _RIGHT_TO_LEFT = ("Arab", "Hebr", "Thaa", "Nkoo", "Adlm", "Syrc", "Rohg")
 _SAMPLE = 2000
 
@@ -114,7 +115,7 @@ def main_script(sentences: Sequence[str]) -> str | None:
     letters = Counter(filter(str.isalpha, "".join(evenly(sentences, _SAMPLE))))
     counts = {
         script: sum(count for letter, count in letters.items() if letter_pattern(script).match(letter))
-        for script in (*UNSPACED, *_OTHERS.split())
+        for script in SCRIPTS
     }
     for mix in ("Jpan", "Kore"):  # these include Han, and count only where their own letters are common too
         if counts[mix] <= 1.1 * counts["Hani"]:

@@ -46,11 +46,12 @@ class SubwordTokenizer:
         self.invisible: tuple[int, ...] = (self._ids[SPACE],)
 
     @classmethod
-    def train(cls, sentences: Iterable[str], config: TokenizerConfig) -> Self:
+    def train(cls, sentences: Iterable[str], config: TokenizerConfig, reserved: str = "") -> Self:
+        """Each `reserved` character gets a piece of its own, which never merges."""
         texts = [" " + visible(text.lower() if config.lowercase else text, ZERO_WIDTH_SPACE) for text in sentences]
         if len(texts) > _TRAINING_SENTENCES:
             texts = random.Random(0).sample(texts, _TRAINING_SENTENCES)
-        texts = _without_rare_characters(texts, (config.vocab_size or 0) - len(SYMBOLS) - len(BYTES))
+        texts = _without_rare_characters(texts, (config.vocab_size or 0) - len(SYMBOLS) - len(BYTES) - len(reserved))
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -66,6 +67,7 @@ class SubwordTokenizer:
                 remove_extra_whitespaces=False,
                 add_dummy_prefix=False,
                 required_chars=SPACE,
+                user_defined_symbols=list(reserved),
                 pad_id=PAD,
                 bos_id=BOS,
                 eos_id=EOS,

@@ -11,8 +11,9 @@ import numpy as np
 from nmt.config.resolve import CorpusFacts
 from nmt.config.schema import TokenizerConfig
 from nmt.messages import InputError
-from nmt.text import EOS, PAD
-from nmt.text.subwords import SubwordTokenizer
+from nmt.text import EOS, PAD, SYMBOLS
+from nmt.text.spans import APOSTROPHES, PLACEHOLDERS, QUOTES, Alphabet
+from nmt.text.subwords import BYTES, SubwordTokenizer
 from nmt.text.words import WhitespaceTokenizer, WordTokenizer
 
 Tokenizer = WhitespaceTokenizer | SubwordTokenizer
@@ -53,27 +54,56 @@ class Tokenizers:
     target: Tokenizer
     tags: tuple[str, ...] = ()
     directions: tuple[Direction, ...] = (Direction(),)  # the main one first
+    alphabets: dict[str, Alphabet] = field(default_factory=dict)  # of the sources, by the language written
     # Of the corpus that they were made for, so that a module which gets them can resolve its settings. Never stored.
     corpus: CorpusFacts | None = field(default=None, compare=False)
 
     @classmethod
-    def train(cls, sources: Sequence[str], targets: Sequence[str], config: TokenizerConfig) -> Self:
-        kind = _KINDS[config.name]
+    def train(
+        cls, sources: Sequence[str], targets: Sequence[str], config: TokenizerConfig, placeholders: bool = False
+    ) -> Self:
+        def learnt(sentences: Sequence[str]) -> Tokenizer:
+            if config.name == "subword":
+                return SubwordTokenizer.train(sentences, config, PLACEHOLDERS if placeholders else "")
+            return _KINDS[config.name].train(sentences, config)
+
         if config.joint:
-            both = kind.train([*sources, *targets], config)
+            both = learnt([*sources, *targets])
             return cls(both, both)
-        return cls(kind.train(sources, config), kind.train(targets, config))
+        return cls(learnt(sources), learnt(targets))
 
     @classmethod
     def from_state(cls, state: dict[str, Any], main: Direction | None = None) -> Self:
         """A model with one direction does not store it, and takes `main`."""
         directions = tuple(Direction(*pair) for pair in state.get("directions", [main or ()]))
-        return cls(_restore(**state["source"]), _restore(**state["target"]), tuple(state.get("tags", ())), directions)
+        alphabets = {to: Alphabet(tuple(scripts), *rest) for to, (scripts, *rest) in state.get("alphabets", {}).items()}
+        sides = _restore(**state["source"]), _restore(**state["target"])
+        return cls(*sides, tuple(state.get("tags", ())), directions, alphabets)
 
     def state(self) -> dict[str, Any]:
         sides = {"source": self.source.state(), "target": self.target.state()}
         several = {"directions": [list(direction) for direction in self.directions]} if self.directions[1:] else {}
-        return sides | ({"tags": list(self.tags)} if self.tags else {}) | several
+        alphabets = {to: [list(scripts), *rest] for to, (scripts, *rest) in self.alphabets.items()}
+        return sides | ({"tags": list(self.tags)} if self.tags else {}) | several | {"alphabets": alphabets}
+
+    def alphabet(self, to: str | None) -> Alphabet:
+        return self.alphabets.get(self.direction(to).target) or self._alphabet_of_vocabulary
+
+    @cached_property
+    def _alphabet_of_vocabulary(self) -> Alphabet:
+        """All that a model from before format 3 tells of its sources."""
+        pieces = [piece for piece in self.source.vocabulary[len(SYMBOLS) :] if piece not in BYTES]
+        marks = "".join(piece for piece in pieces if len(piece) == 1 and piece in APOSTROPHES + QUOTES)
+        return Alphabet(Alphabet.of(pieces).scripts, marks)
+
+    @cached_property
+    def placeholders(self) -> tuple[list[int], list[int]]:
+        """Their ids on each side, if it has any."""
+        source, target = (
+            [side.vocabulary.index(x) for x in PLACEHOLDERS] if PLACEHOLDERS[0] in side.vocabulary else []
+            for side in (self.source, self.target)
+        )
+        return source, target
 
     @property
     def sizes(self) -> tuple[int, int]:

@@ -131,11 +131,12 @@ def save(trainer: Trainer, path: Path, resumable: bool) -> None:
     module.progress.lap(training=False)
 
 
-def update_settings(path: Path, settings: dict[str, Any]) -> None:
+def update_settings(path: Path, settings: dict[str, Any], calibration: dict[str, list[float]]) -> None:
     """For what is chosen only after training."""
     files = AtomicCheckpointIO()
     checkpoint = files.load_checkpoint(path)
     checkpoint[HEADER_KEY]["config"] |= settings
+    checkpoint[HEADER_KEY]["calibration"] = calibration
     checkpoint["hyper_parameters"] = checkpoint[HEADER_KEY]["config"]
     files.save_checkpoint(checkpoint, path)
 

@@ -21,6 +21,7 @@ from nmt.evaluation.outputs import HeldOut, ReferencedBatch, held_out_batches
 from nmt.inference.devices import trains_on_gpu
 from nmt.messages import InputError
 from nmt.search.decoding import length_limits
+from nmt.text.spans import Alphabet
 from nmt.text.subwords import SubwordTokenizer
 from nmt.text.tokenizers import Sequences, Tokenizers
 from nmt.training.batches import Batch, TrainingBatches, TrainingLoader, TrainingPairs, loader_of
@@ -67,9 +68,8 @@ class TranslationDataModule(LightningDataModule):
 
     def val_dataloader(self) -> DataLoader[ReferencedBatch] | list[DataLoader[ReferencedBatch]]:
         """A loader for the main direction, and one for each further corpus or direction that has validation pairs."""
-        sets = [HeldOut(name, part.val, part.direction) for name, part in score_groups(self.parts) if part.val]
         limit = self.trainer.limit_val_batches if self.trainer else 1.0
-        loaders = [self._held_out_loader(held_out, 1, limit) for held_out in sets]
+        loaders = [self._held_out_loader(held_out, 1, limit) for held_out in self.validation_sets]
         return loaders if len(loaders) > 1 else loaders[0]
 
     def test_dataloader(self) -> DataLoader[ReferencedBatch] | list[DataLoader[ReferencedBatch]]:
@@ -111,7 +111,9 @@ class TranslationDataModule(LightningDataModule):
 
     @cached_property
     def parts(self) -> list[Part]:
-        return with_derived_parts(self.dataset.parts, self.config.data)
+        given = self._given_tokenizers
+        has_placeholders = bool(given.placeholders[0]) if given else self.config.tokenizer.name == "subword"
+        return with_derived_parts(self.dataset.parts, self.config.data, has_placeholders)
 
     @cached_property
     def tokenizers(self) -> Tokenizers:
@@ -120,6 +122,10 @@ class TranslationDataModule(LightningDataModule):
         if self._given_tokenizers and tagged.tags != untagged.tags:
             raise InputError("The given tokenizers lack this data's directions or tags; init_from= adds them")
         return replace(tagged, corpus=self._facts)
+
+    @property
+    def validation_sets(self) -> list[HeldOut]:
+        return [HeldOut(name, part.val, part.direction) for name, part in score_groups(self.parts) if part.val]
 
     @property
     def test_sets(self) -> list[HeldOut]:
@@ -175,15 +181,23 @@ class TranslationDataModule(LightningDataModule):
         sources: list[str] = []
         targets: list[str] = []
         for part in self.parts:
+            if part.name.startswith("placeholders") and part.derived:
+                continue
             if not part.derived or (not config.joint and part.direction != self.parts[0].direction):
                 step = max(round(len(part.corpus) / part.size), 1) if config.name == "subword" else 1
                 sources += part.corpus.sources[::step]
                 targets += part.corpus.targets[::step]
-        return Tokenizers.train(sources, targets, config)
+        return Tokenizers.train(sources, targets, config, bool(self.config.data.placeholders))
 
     def tagged(self, tokenizers: Tokenizers) -> Tokenizers:
         directions = [part.direction for part in self.parts]
-        return tokenizers.with_tags(directions, [part.tag for part in self.parts if part.tag])
+        alphabets = dict(tokenizers.alphabets)
+        for direction in dict.fromkeys(directions):
+            first = next(part.corpus for part in self.parts if part.direction == direction)
+            alphabet = Alphabet.of(first.sources, first.targets)
+            alphabets[direction.target] = alphabets.get(direction.target, alphabet).joined(alphabet)
+        tagged = tokenizers.with_tags(directions, [part.tag for part in self.parts if part.tag])
+        return replace(tagged, alphabets=alphabets)
 
     @cached_property
     def _facts(self) -> CorpusFacts:

@@ -1,24 +1,30 @@
+import io
 import json
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from pathlib import Path
 
+import docx
 import pytest
+import requests
 import uvicorn
 from libretranslatepy import LibreTranslateAPI
 
 from nmt import Translator
 from nmt.corpus.identify import likeliest_languages
-from nmt.deploy import server as batcher
-from nmt.deploy.server import MOST_BYTES, MOST_CHARACTERS, Catalog, build_app
-from nmt.inference.translator import DocumentTranslator
+from nmt.deploy import batching, server
+from nmt.deploy.catalog import Catalog
+from nmt.deploy.server import MOST_BYTES, MOST_CHARACTERS, build_app
+from nmt.inference.documents import DocumentTranslator
 from tests.support import call, reversal_pairs, start, typed_into, wait_for
 
 
 @pytest.fixture(scope="module")
 def port(exported, trained):
-    app = build_app(Catalog([str(exported), str(trained)], "auto"))
+    app = build_app(Catalog([str(exported), str(trained)], "auto"), ["moz-extension://a"])
     server, listener = uvicorn.Server(uvicorn.Config(app, log_level="warning")), socket.create_server(("127.0.0.1", 0))
     thread = threading.Thread(target=server.run, args=([listener],))
     thread.start()
@@ -51,7 +57,7 @@ def test_lists_alternatives_and_detection_have_libretranslates_shapes(port, expo
     status, answer = post(port, q=texts, source="auto", alternatives=2, api_key="ignored")
     assert status == 200 and answer["translatedText"] == translator.translate(texts)
     assert answer["alternatives"][:2] == [[one.text for one in translator.translate_n_best(texts, 3)[0][1:]], []]
-    assert answer["detectedLanguage"] == [{"confidence": 100, "language": "hch"}] * 3
+    assert [each["language"] for each in answer["detectedLanguage"]] == ["hch"] * 3
     assert post(port, q=texts[0], format="text") == (200, {"translatedText": answer["translatedText"][0]})
 
 
@@ -67,18 +73,18 @@ def test_detection_copes_with_languages_that_the_identifier_lacks(text, expected
 @pytest.mark.parametrize(
     "fields, status, message",
     [
-        ({"q": "ba", "format": "html"}, 400, "format=html is not supported"),
-        ({"q": "ba", "target": "fr"}, 400, "hch -> fr is not supported"),
+        ({"q": "ba", "format": "pdf"}, 400, "pdf format is not supported"),
+        ({"q": "ba", "target": "fr"}, 400, "fr is not supported"),
         ({"q": "ba", "target": "../\0"}, 400, "is not supported"),
-        ({}, 400, "q: Field required"),
+        ({}, 400, "missing q parameter"),
         ({"q": [1]}, 400, "Invalid request: q"),
         ({"q": "\ud800"}, 400, "Invalid request: q"),
         ({"q": "ba", "alternatives": 99}, 400, "alternatives"),
         ({"body": "{"}, 400, "not valid JSON"),
         ({"body": "[]"}, 400, "the body"),
-        ({"q": ["ba " * (MOST_CHARACTERS // 5)] * 2}, 413, "10,000"),
+        ({"q": ["ba", "b" * (MOST_CHARACTERS + 1)]}, 413, "10,000"),
         ({"body": " " * (MOST_BYTES + 1)}, 413, "bytes"),
-        ({"path": "/translate_file"}, 404, "Not Found"),
+        ({"path": "/translate_file"}, 400, "missing file"),
     ],
 )
 def test_a_bad_request_gets_an_error_that_says_why(port, fields, status, message):
@@ -94,7 +100,7 @@ def test_waiting_requests_share_a_batch_each_gets_its_own_answer_and_the_surplus
     monkeypatch.setattr(
         DocumentTranslator, "options", lambda *a: (sizes.append(len(a[1])), go.wait(60), options(*a))[2]
     )
-    monkeypatch.setattr(batcher, "MOST_WAITING", 28)
+    monkeypatch.setattr(batching, "MOST_WAITING", 28)
     with ThreadPoolExecutor(32) as pool:
         asked = [pool.submit(post, port, q=sources[0])]
         wait_for(lambda: sizes)
@@ -109,11 +115,95 @@ def test_waiting_requests_share_a_batch_each_gets_its_own_answer_and_the_surplus
     assert sizes == [1, 28]
 
 
-def test_the_page_works_through_the_server(port, exported, browser):
+def test_the_requests_of_weblate_mastodon_discourse_and_curl(port, exported):
+    url, translator = f"http://127.0.0.1:{port}", Translator.load(exported)
+    languages = {"source": "hch", "target": "tar", "api_key": ""}
+    weblate = requests.post(f"{url}/translate", data=languages | {"q": "ba [X7X] ca da"}).json()["translatedText"]
+    assert weblate.count("[X7X]") == 1 and weblate != "ba [X7X] ca da"
+
+    link = '<a href="https://a.example/x" translate="no"><span class="invisible">https://</span>a.example/x</a>'
+    tag = '<a href="/tags/ba" class="mention hashtag">#<span>bacada</span></a>'
+    toot = [f"<p>ba ca da {link} {tag}</p>", "", "fa &amp; ga ha"]
+    mastodon = post(port, q=toot, source="Auto", format="html", api_key=None)[1]
+    assert (
+        link in mastodon["translatedText"][0]
+        and tag in mastodon["translatedText"][0]
+        and "<p>ba ca" not in str(mastodon)
+    )
+    assert len(mastodon["detectedLanguage"]) == 3 and all(
+        "targets" in x for x in requests.get(f"{url}/languages").json()
+    )
+
+    assert requests.post(f"{url}/detect", data={"q": "ba ca da", "api_key": ""}).json()[0]["language"]
+    discourse = requests.post(f"{url}/translate", data=languages | {"q": "<p>ba ca da</p>", "format": "html"}).json()
+    assert discourse["translatedText"] == f"<p>{translator.translate(['ba ca da'])[0]}</p>"
+
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    curl = requests.post(f"{url}/translate", "q=ba ca {è}&source=hch&target=tar".encode(), headers=form)
+    assert "{è}" in curl.json()["translatedText"]
+    assert requests.get(f"{url}/health").json() == {"status": "ok"}
+    assert ".docx" in requests.get(f"{url}/frontend/settings").json()["supportedFilesFormat"]
+    for origin, allowed in (("moz-extension://a", "moz-extension://a"), ("https://other.example", None)):
+        answer = requests.options(
+            f"{url}/translate", headers={"Origin": origin, "Access-Control-Request-Method": "POST"}
+        )
+        assert answer.headers.get("Access-Control-Allow-Origin") == allowed
+
+    upload = requests.post(f"{url}/translate_file", languages, files={"file": ("a.md", b"# ba ca da\n")}).json()
+    assert requests.get(upload["translatedFileUrl"]).text == translator.translate_document("# ba ca da\n")
+
+
+def test_each_text_is_detected_on_its_own_and_other_languages_are_named(exported, monkeypatch):
+    monkeypatch.setattr("nmt.deploy.catalog.standard", {"hch": "it", "tar": "en"}.get)
+    catalog = Catalog([str(exported)], "auto")
+    texts = "Dove sono le chiavi?", "The meeting was moved to Thursday.", "Где мои ключи? Я не могу их найти.", "Ciao!"
+    assert [catalog.detect(text, "en")[0]["language"] for text in texts] == ["it", "en", "ru", "it"]
+    monkeypatch.setattr("nmt.deploy.catalog.standard", {"hch": "fil", "tar": "en"}.get)
+    assert Catalog([str(exported)], "auto").code("fil") == "tl"
+
+
+def test_a_stalled_body_and_a_client_that_leaves_are_dropped_quietly(port, monkeypatch, capfd):
+    monkeypatch.setattr(server, "STALL_SECONDS", 0.1)
+    head = "POST /translate HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", port)) as stalled:
+        stalled.sendall(head.format(99).encode() + b"q=ba")
+        assert b" 408 " in stalled.recv(99)
+    sizes, options = [], DocumentTranslator.options
+    monkeypatch.setattr(
+        DocumentTranslator, "options", lambda *a: (sizes.append(len(a[1])), time.sleep(0.2), options(*a))[2]
+    )
+    body = "source=hch&target=tar&q=" + "ba ca! " * 500
+    with socket.create_connection(("127.0.0.1", port)) as leaving:
+        leaving.sendall((head.format(len(body)) + body).encode())
+        wait_for(lambda: sizes)
+    assert post(port, q="ba")[0] == 200 and sum(sizes) < 200 and "Traceback" not in capfd.readouterr().err
+
+
+def test_the_served_page_translates_a_word_file_with_a_correction_and_recovers(port, exported, browser):
     page = browser.new_page()
     page.goto(f"http://127.0.0.1:{port}/")
     text = "ba ca da! Fa ga {x} ha\n<b>"
     assert typed_into(page, text) == Translator.load(exported).translate_document(text)
-    page.wait_for_selector("#options button >> nth=1")
-    assert page.locator("#direction option").count() == 3
+    page.route("**/page/*", lambda route: route.abort())
+    page.fill("#input", "ga ha la")
+    page.wait_for_selector("[data-state=waiting]")
+    assert (
+        page.is_disabled("#copy") and not page.text_content("#output") and "Trying again" in page.inner_text("#status")
+    )
+    page.unroute("**/page/*")
+    page.wait_for_selector("[data-state=ready]")
+
+    letter = docx.Document()
+    letter.add_paragraph("ba ca ").add_run("da").bold = True
+    letter.save("letter.docx")
+    page.set_input_files("#file", "letter.docx")
+    page.wait_for_selector("#close:visible")
+    page.click("#rows .edit")
+    page.fill(".editor textarea", "do co bo mine")
+    page.keyboard.press("Enter")
+    page.wait_for_selector("text=Your correction")
+    with page.expect_download() as download:
+        page.click("#download")
+    (paragraph,) = docx.Document(io.BytesIO(Path(download.value.path()).read_bytes())).paragraphs
+    assert paragraph.text == "do co bo mine" and sum(bool(run.bold) for run in paragraph.runs) == 1
     page.close()

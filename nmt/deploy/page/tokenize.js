@@ -85,24 +85,4 @@ class Tokenizer {
       return place > 0 && (this.habits.get(`${left} ${token}`) ?? this.habits.get(`${kind(left)}|${kind(token)}`) ?? byRule);
     });
   }
-
-  // As text/subwords.py: each word or mark, and the places of its tokens.
-  words(tokens) {
-    if (this.name !== "subword") return tokens.map((text, place) => ({ text, places: [place] }));
-    const characters = [];
-    tokens.forEach((token, place) => {
-      const continues = byteOf(token) >> 6 === 2 && byteOf(tokens[characters.at(-1)?.[0]]) >= 0xc0;
-      continues ? characters.at(-1).push(place) : characters.push([place]);
-    });
-    const words = [];
-    const inWord = (character = "") => character.search(this.patterns.inAWord) === 0;
-    for (const places of characters) {
-      const [text, last] = [spelt(places.map((place) => tokens[place])), words.at(-1)];
-      if (last && (!last.text.trim() || (inWord([...last.text].at(-1)) && inWord([...text][0])))) {
-        last.text += text;
-        last.places.push(...places);
-      } else words.push({ text, places });
-    }
-    return words.map(({ text, places }) => ({ text: text.trim(), places }));
-  }
 }

@@ -1,31 +1,77 @@
-// Runs the model away from the page's own thread. It answers the same two requests as the server does.
+// Runs the model away from the page's own thread. It answers the same three requests as the server does.
 
 let ort, settings, graphs, source, target;
 
 async function unpacked(text) {
-  const bytes = Uint8Array.fromBase64?.(text) ?? Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const stream = new Blob([bytesOf(text)]).stream().pipeThrough(new DecompressionStream("gzip"));
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
-async function searched(sentence, to, beamSize, nBest) {
-  const read = source.split(clean(sentence.read)).slice(0, settings.mostTokens);
-  const found = await beamSearch(graphs, settings, settings.tags[to], source.encode(read), beamSize, nBest);
-  return found.map(({ ids, attention }) => {
+const countTokens = (text) => source.split(clean(text)).length;
+const textOf = ({ parts }) => parts.map(([part]) => part).join("");
+const directionOf = (request) => settings.directions[request.target];
+
+// As inference/confidence.py.
+function expectedChrf(weights, logProbability, written, read) {
+  const features = [1, Math.log(Math.max(-logProbability, 0) / written + 0.05), Math.log(written), Math.log(read)];
+  return weights ? 100 / (1 + Math.exp(-sum(weights.map((weight, place) => weight * features[place])))) : null;
+}
+
+async function searched(text, direction, beamSize, nBest) {
+  const sentence = protect(text, direction, countTokens);
+  if (sentence.copied) return [{ words: [], parts: [[text, -1]], confidence: 100 }];
+  const read = source.split(sentence.read).slice(0, settings.mostTokens);
+  const found = await beamSearch(graphs, settings, direction.tags, source.encode(read), beamSize, nBest);
+  return found.map(({ ids, attention, logProbability, cutShort }) => {
     const tokens = ids.map((id, step) => {
-      const weights = read.map((token, place) => (attention[step][place] ?? 0) + isAlphanumeric(token));
       const copied = id === UNK && settings.search.replace_unknown && attention[step].some(Boolean);
-      return copied ? read[placeOfLargest(weights)] : target.vocabulary[id];
+      const weight = (place) => (attention[step][place] ?? 0) + isWord(read[place]);
+      return copied ? read[largestBy([...read.keys()], weight)] : target.vocabulary[id];
     });
-    return restored(sentence, target.join(tokens), source.words(read), target.words(tokens), attention, settings);
+    const confidence = expectedChrf(direction.calibration, logProbability, ids.length + 1, read.length + 1);
+    const doubtful = cutShort || (confidence ?? 100) < constants.doubtful;
+    return { ...restored(sentence, target.join(tokens), read, tokens, attention), confidence, doubtful };
   });
+}
+
+async function withMarksOf(text, translation, direction) {
+  const [sentence, byPerson] = [protect(text, direction, countTokens, true), { confidence: 100, from_memory: true }];
+  if (sentence.copied) return { words: [], parts: [[translation, -1]], ...byPerson };
+  translation = clean(plain(translation));
+  const [read, written] = [source.split(sentence.read), target.split(translation)].map((side) => side.slice(0, settings.mostTokens));
+  const attention = await attentionAlong(graphs, direction.tags, source.encode(read), target.encode(written));
+  return { ...restored(sentence, translation, read, written, attention, true), ...byPerson };
+}
+
+function opened(request) {
+  const [suffix] = request.name.toLowerCase().match(/\.\w+$/) ?? [];
+  if (![".txt", ".srt", ".vtt"].includes(suffix)) throw "This page opens .txt, .srt and .vtt files; nmt-translate and nmt-serve open more";
+  let text;
+  try {
+    text = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(bytesOf(request.data));
+  } catch {
+    throw "The file is not UTF-8 text; save it as that";
+  }
+  const [mark, { sentenceEnd, memory }] = [text.startsWith("\ufeff") ? "\ufeff" : "", directionOf(request)];
+  text = text.replaceAll("\ufeff", "");
+  const { paragraphs, write } = suffix === ".txt" ? textDocument(text) : subtitleDocument(text, suffix === ".vtt");
+  const tooLong = (part) => countTokens(part) > settings.longestSentence;
+  return {
+    paragraphs: paragraphs.map((paragraph) => splitParagraph(paragraph, sentenceEnd, tooLong, (part) => memory.get(part))),
+    write: (translations) => mark + write(translations),
+  };
 }
 
 const requests = {
   async start({ packed, ...given }) {
-    settings = given.settings;
-    for (const name in settings.patterns) settings.patterns[name] = new RegExp(settings.patterns[name], "gu");
-    [source, target] = [settings.source, settings.target].map((side) => new Tokenizer(side, settings.patterns));
+    ({ patterns, constants } = settings = given.settings);
+    const compiled = (pattern) => new RegExp(pattern, "gu");
+    for (const name in patterns) patterns[name] = compiled(patterns[name]);
+    for (const direction of Object.values(settings.directions)) {
+      for (const name in direction.patterns) direction[name] = compiled(direction.patterns[name]);
+      Object.assign(direction, { glossary: new Glossary(direction.glossary), memory: new Memory(direction.memory) });
+    }
+    [source, target] = [settings.source, settings.target].map((side) => new Tokenizer(side, patterns));
     const [runtime, wasm, encoder, step] = await Promise.all(
       [packed.runtime, packed.wasm, packed.encoder, packed.step].map(unpacked),
     );
@@ -36,18 +82,23 @@ const requests = {
     graphs = { encoder: await ort.InferenceSession.create(encoder), step: await ort.InferenceSession.create(step) };
   },
 
-  split({ text }) {
-    const pieces = splitDocument(text, settings, (part) => source.split(clean(part)).length > settings.longestSentence);
-    return pieces.map((piece) => (typeof piece === "string" ? piece : { text: piece.text }));
+  read: (request) => opened(request).paragraphs.flat().filter((piece) => piece.text).map((piece) => piece.text),
+
+  async sentences(request) {
+    const [direction, { beam_size }, { alternatives }, answers] = [directionOf(request), settings.search, request, []];
+    for (const { text, correction } of request.sentences) {
+      const given = correction ?? direction.memory.get(text);
+      const best = given ? await withMarksOf(text, given, direction) : (await searched(text, direction, beam_size, 1))[0];
+      const others = alternatives ? await searched(text, direction, Math.max(beam_size, alternatives + 1), alternatives + 1) : [];
+      const distinct = [best, ...others].filter((option, place, all) => place === all.findIndex((x) => textOf(x) === textOf(option)));
+      answers.push({ options: distinct.slice(0, alternatives + 1), near: alternatives ? direction.memory.near(text) : [] });
+    }
+    return answers;
   },
 
-  async sentence({ text, target: to, alternatives }) {
-    const [sentence, { beam_size }] = [withStandIns(text, settings), settings.search];
-    const [best] = await searched(sentence, to, beam_size, 1);
-    const others = alternatives ? await searched(sentence, to, Math.max(beam_size, alternatives + 1), alternatives + 1) : [];
-    const textOf = ({ parts }) => parts.map(([part]) => part).join("");
-    const distinct = new Map([best, ...others].map((one) => [textOf(one), one]));
-    return [...distinct.values()].slice(0, alternatives + 1);
+  write(request) {
+    const [{ paragraphs, write }, remaining] = [opened(request), request.translations.values()];
+    return base64Of(new TextEncoder().encode(write(paragraphs.map((pieces) => assembled(pieces, () => remaining.next().value)))));
   },
 };
 

@@ -1,0 +1,297 @@
+"""Putting a sentence's spans, terms and marks into its translation, each exactly once, whatever the model wrote."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import regex
+
+from nmt.documents.markup import plain
+from nmt.documents.protecting import Mark, Protected, Unit
+from nmt.text.spans import LETTER, OUTPUT_UNIT, PLACEHOLDERS
+
+SURE = 0.5  # the attention from which a word counts as the translation of a stand-in
+LIKELY = 0.2  # and from which it at least shows the place
+
+# Two characters that would read as one word or number. Letters may follow a number, as in 12th.
+WOULD_MERGE = regex.compile(rf"^(?:\d\d|[A-Za-z]\d|{LETTER}{LETTER})$")
+
+_BYTE, _LATER_BYTE = regex.compile("<0x[0-9A-F]{2}>"), regex.compile("<0x[89AB][0-9A-F]>")
+
+
+class Restored(NamedTuple):
+    words: list[str]  # of the source
+    parts: list[tuple[str, int]]  # of the output, each with the source word that it comes from, or -1
+
+    @property
+    def text(self) -> str:
+        return "".join(text for text, _ in self.parts)
+
+
+@dataclass
+class _Written:
+    """A unit of the output."""
+
+    gap: str
+    text: str
+    weights: np.ndarray  # over the source's units
+    is_kept: bool = False
+
+    @property
+    def is_word(self) -> bool:
+        return _is_word(self.text)
+
+
+def restored(
+    sentence: Protected,
+    text: str,
+    read: Sequence[str],
+    written: Sequence[str],
+    attention: np.ndarray | None,
+    is_given: bool = False,
+) -> Restored:
+    """`attention` is between the tokens `written` and the tokens `read`. A text that `is_given` is a person's."""
+    units, matches = sentence.units, list(OUTPUT_UNIT.finditer(text))
+    weights = np.zeros((len(matches), len(units)))
+    if attention is not None and matches and read:
+        to_output, to_source = _overlaps([x[0] for x in matches], written), _overlaps([x.read for x in units], read)
+        weights = to_output @ attention[: len(written), : len(read)] @ to_source.T
+        weights /= weights.sum(axis=1, keepdims=True).clip(min=1e-9)
+    ends = [0, *(match.end() for match in matches)]
+    output = [_Written(text[ends[row] : x.start()], x[0], weights[row]) for row, x in enumerate(matches)]
+    missing = _put_in_place_of_stand_ins(units, output)
+    for column in missing:
+        _put_missing(units, column, output)
+    if not is_given:
+        output = _without_strays(units, output)
+    for unit in output:
+        unit.text = unit.text.upper() if sentence.in_capitals and not unit.is_kept else unit.text
+    _capitalise_first_term(units, output)
+    for unit in output:  # a name, or a punctuation mark, most likely comes from its like
+        unit.weights = unit.weights + 0.5 * np.array([unit.text == other.text for other in units])
+    parts = _with_marks(sentence.marks, (0, len(units)), (0, len(output)), units, output)
+    return Restored([unit.text for unit in units], [part for part in parts if part[0]])
+
+
+def _is_word(text: str) -> bool:
+    return any(map(str.isalnum, text))
+
+
+def _overlaps(units: Sequence[str], tokens: Sequence[str]) -> np.ndarray:
+    """[units, tokens]: the share of each token that lies in each unit. Both spell one text, or nearly."""
+    lengths = [int(not _LATER_BYTE.fullmatch(x)) if _BYTE.fullmatch(x) else len(x.replace("▁", "")) for x in tokens]
+    unit_ends = np.cumsum([0, *(len(unit.replace(" ", "")) for unit in units)])
+    scale = unit_ends[-1] / max(sum(lengths), 1)
+    starts = np.cumsum([0, *lengths])[:-1] - [bool(_LATER_BYTE.fullmatch(token)) for token in tokens]
+    sizes = np.maximum(lengths, 1)  # a lone space goes with what follows
+    inside = np.minimum(unit_ends[1:, None], (starts + sizes) * scale) - np.maximum(
+        unit_ends[:-1, None], starts * scale
+    )
+    return inside.clip(min=0) / (sizes * max(scale, 1e-9))
+
+
+def _claim(unit: _Written, units: list[Unit], column: int) -> _Written:
+    unit.text, unit.is_kept, unit.weights = str(units[column].kept), True, np.eye(1, len(units), column)[0]
+    return unit
+
+
+def _put_in_place_of_stand_ins(units: list[Unit], output: list[_Written]) -> list[int]:
+    """Gives the spans whose stand-ins the model did not write."""
+    missing = []
+    for column, span in enumerate(units):
+        if span.kept is None:
+            continue
+        reads_itself = span.is_term and span.read == span.text
+        copies = [x for x in output if not x.is_kept and x.text == span.read and not reads_itself]
+        alike = sum(other.kept is not None and other.read == span.read for other in units[column:])
+        if copies:  # as many as the source has come in its order
+            _claim(copies[0] if len(copies) == alike else max(copies, key=lambda x: x.weights[column]), units, column)
+        elif stretch := (reads_itself or not span.read) and _find(plain(span.kept), output):
+            _replace(stretch, units, column, output)
+        else:
+            missing.append(column)
+    return missing
+
+
+def _find(text: str, output: list[_Written]) -> tuple[int, int] | None:
+    wanted = [unit.lower() for unit in OUTPUT_UNIT.findall(text)]
+    free = ["" if unit.is_kept else unit.text.lower() for unit in output]
+    places = (first for first in range(len(free)) if free[first : first + len(wanted)] == wanted)
+    return next(((first, first + len(wanted)) for first in places), None) if wanted else None
+
+
+def _replace(stretch: tuple[int, int], units: list[Unit], column: int, output: list[_Written]) -> None:
+    output[stretch[0] : stretch[1]] = [_claim(output[stretch[0]], units, column)]
+
+
+def _put_missing(units: list[Unit], column: int, output: list[_Written]) -> None:
+    """In place of what the model made of it, or else where the model attended to it, or else beside its neighbour."""
+    span = units[column]
+    free = [row for row, unit in enumerate(output) if unit.is_word and not unit.is_kept]
+    numbers = [row for row in free if output[row].text.isdigit() and output[row].weights[column] >= LIKELY]
+    best = max(numbers or free, key=lambda row: output[row].weights[column], default=None)
+    weight = 0.0 if best is None else output[best].weights[column]
+    is_word = bool(span.read) and span.read != '"' or _is_word(str(span.kept))
+    if best is not None and weight >= LIKELY and span.is_term and span.read == span.text:
+        scores = [unit.weights[column] - weight / 2 if row in free else -np.inf for row, unit in enumerate(output)]
+        _replace(_best_stretch(scores), units, column, output)
+    elif best is not None and span.read.isdigit() and (numbers or weight >= SURE):
+        _claim(output[best], units, column)
+    else:
+        glued_left = column > 0 and not span.gap
+        glued_right = column + 1 < len(units) and not units[column + 1].gap
+        opens = glued_right and not glued_left and not is_word
+        if best is not None and weight >= LIKELY and is_word:
+            place = best
+        else:
+            place = _place_between(column, column + 1, opens, (0, len(units)), (0, len(output)), units, output)
+        new = _claim(_Written("" if glued_left and not is_word else " ", "", np.empty(0)), units, column)
+        if place < len(output) and (opens or place == 0):
+            new.gap, output[place].gap = output[place].gap, "" if opens else " "
+        elif place < len(output) and is_word and output[place].is_word:
+            output[place].gap = " "
+        output.insert(place, new)
+
+
+def _place_between(
+    before: int,
+    after: int,
+    opens: bool,
+    within: tuple[int, int],
+    room: tuple[int, int],
+    units: list[Unit],
+    output: list[_Written],
+) -> int:
+    """The place, within the `room` in the output, for what stands after `units[:before]` and before `units[after:]`."""
+    earlier, later = range(within[0], before), range(after, within[1])
+    rows = range(*room)
+    if not earlier or not rows:
+        return room[0]
+    if not any(units[column].read for column in later):
+        return room[1]
+    if not any(_is_word(units[column].text) for column in later):  # before the final stop
+        return max((row + 1 for row in rows if output[row].is_word), default=room[1])
+    neighbour = later[0] if opens else earlier[-1]
+    row = max(rows, key=lambda row: output[row].weights[neighbour])
+    if not output[row].weights[neighbour]:  # a model without attention
+        return room[0] + len(rows) * len(earlier) // (len(earlier) + len(later))
+    while (
+        not opens and row + 1 < room[1] and output[row + 1].weights.argmax() in earlier[-3:]
+    ):  # the rest of its phrase
+        row += 1
+    return row if opens else row + 1
+
+
+def _without_strays(units: list[Unit], output: list[_Written]) -> list[_Written]:
+    """A stand-in that was written twice, or garbled into further digits, must not pass for a number of the source."""
+    spans = [column for column, unit in enumerate(units) if unit.kept is not None and unit.read]
+    numbers = {number for column in spans for number in regex.findall(r"\d+", units[column].text)}
+    kept: list[_Written] = []
+    gap = ""
+    for unit in output:
+        is_echo = unit.text.isdigit() and (unit.text in numbers or unit.weights[spans].sum() >= SURE)
+        if not unit.is_kept and (is_echo or (len(unit.text) == 1 and unit.text in PLACEHOLDERS)):
+            gap = gap or unit.gap
+            continue
+        glued = kept and not unit.gap and (unit.is_kept or kept[-1].is_kept)
+        if glued and WOULD_MERGE.match(plain(kept[-1].text)[-1:] + plain(unit.text)[:1]):
+            gap = " "
+        unit.gap = unit.gap or (gap if unit.is_word else "") if kept else ""
+        kept.append(unit)
+        gap = ""
+    return kept
+
+
+def _capitalise_first_term(units: list[Unit], output: list[_Written]) -> None:
+    first, source_first = (next((x for x in side if _is_word(x.text)), None) for side in (output, units))
+    if not (first and source_first and source_first.text[0].isupper()):
+        return
+    if first.text.islower() and any(unit.is_term and unit.kept == first.text for unit in units):
+        first.text = first.text[0].upper() + first.text[1:]
+
+
+def _best_stretch(scores: Sequence[float]) -> tuple[int, int]:
+    """The one with the highest sum. It is empty only if no place is free."""
+    best, best_sum, first, total = (0, 0), -np.inf, 0, 0.0
+    for place, score in enumerate(scores):
+        if total <= 0:
+            first, total = place, 0.0
+        total += score
+        if total > best_sum:
+            best, best_sum = (first, place + 1), total
+    return best
+
+
+def _with_marks(
+    marks: list[Mark], within: tuple[int, int], room: tuple[int, int], units: list[Unit], output: list[_Written]
+) -> list[tuple[str, int]]:
+    """The parts for the `room` in the output, which translates the units `within`. Marks nest as they did."""
+    stretches: dict[int, tuple[int, int]] = {}
+    pairs = [index for index, mark in enumerate(marks) if not mark.is_point]
+    for index in sorted(pairs, key=lambda index: bool(marks[index].opening and marks[index].closing)):
+        stretches[index] = _stretch_for(marks[index], within, room, list(stretches.values()), units, output)
+    last_point = room[0]
+    for index, mark in enumerate(marks):
+        if mark.is_point:  # these keep their order
+            place = max(_place_between(mark.first, mark.first, False, within, room, units, output), last_point)
+            last_point = next((end for start, end in stretches.values() if start < place < end), place)
+            stretches[index] = last_point, last_point
+
+    def plain_parts(start: int, end: int) -> list[tuple[str, int]]:
+        parts = []
+        for unit in output[start:end]:
+            parts += [(unit.gap, -1), (unit.text, int(unit.weights.argmax()) if unit.weights.any() else -1)]
+        return parts
+
+    def order(index: int) -> tuple[int, ...]:
+        mark = marks[index]  # a half whose other half is elsewhere encloses all that follows it, or precedes it
+        return int(not mark.closing and not mark.is_point) - int(not mark.opening), *stretches[index], index
+
+    parts, position = [], room[0]
+    for index in sorted(stretches, key=order):
+        mark, (start, end) = marks[index], (max(place, position) for place in stretches[index])
+        parts += plain_parts(position, start)
+        if start < end:  # the space stays outside
+            parts.append((output[start].gap, -1))
+            output[start].gap = ""
+        inner = _with_marks(mark.inner, (mark.first, mark.last), (start, end), units, output)
+        parts += [(mark.opening, -1), *inner, (mark.closing, -1)]
+        position = end
+    return parts + plain_parts(position, room[1])
+
+
+def _stretch_for(
+    mark: Mark,
+    within: tuple[int, int],
+    room: tuple[int, int],
+    taken: list[tuple[int, int]],
+    units: list[Unit],
+    output: list[_Written],
+) -> tuple[int, int]:
+    free = [row for row in range(*room) if not any(start <= row < end for start, end in taken)]
+    if mark.first >= mark.last or not free:
+        place = _place_between(mark.first, mark.first, False, within, room, units, output)
+        place = next((end for start, end in taken if start < place < end), place)
+        return place, place
+    outside = [*units[within[0] : mark.first], *units[mark.last : within[1]]]
+    shares = {
+        row: output[row].weights[mark.first : mark.last].sum() / max(output[row].weights.sum(), 1e-9) for row in free
+    }
+    if not any(_is_word(unit.text) for unit in outside):
+        shares = dict.fromkeys(free, 1.0)
+    elif not any(shares.values()):  # a model without attention
+        scale = (within[1] - within[0]) / (room[1] - room[0])
+        shares = {row: float(mark.first <= within[0] + (row - room[0] + 0.5) * scale < mark.last) for row in free}
+    least = max(shares.values()) / 2
+    start, end = _best_stretch([shares[row] - least if row in shares else -np.inf for row in range(room[1])])
+    while (
+        end - start > 1
+        and mark.last < within[1]
+        and _is_word(units[mark.last - 1].text)
+        and not output[end - 1].is_word
+    ):
+        end -= 1
+    while end - start > 1 and mark.first > within[0] and _is_word(units[mark.first].text) and not output[start].is_word:
+        start += 1
+    return start if mark.opening else room[0], end if mark.closing else room[1]
