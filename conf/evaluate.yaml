@@ -7,7 +7,7 @@ defaults:
 checkpoint: null      # a checkpoint or a run's folder; a list of them is an ensemble
 hypotheses: null      # or instead a file of any system's output, one translation a line, for data.test;
                       # for several test sets, a list with a file for each
-baseline: null        # either of those, to compare with
+baseline: null        # either of those, or a pretrained model's name, to compare with
 split: test           # val | test, of the run's own corpus
 to: null              # for a model with several directions, the language to translate into
 

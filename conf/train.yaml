@@ -3,9 +3,9 @@
 defaults:
   - _self_
   - data: demo            # demo | tatoeba | multi30k | multi30k_tok
-  - model: bahdanau       # bahdanau | luong | transformer, or a plug-in's architecture
+  - model: bahdanau       # bahdanau | luong | transformer | pretrained, or a plug-in's architecture
   - tokenizer: word       # word | whitespace | subword
-  - experiment: null      # a whole recipe: auto | fast | best | best_multi30k | transformer | tutorial, or FILE.yaml
+  - experiment: null      # a whole recipe: auto | fast | best | best_multi30k | transformer | finetune | tutorial, or FILE.yaml
   - sweep: null           # a ready sweep: teacher_forcing | architecture | data_size | optuna
   - cluster: local        # where a sweep runs: local | slurm
   - override hydra/job_logging: none
@@ -17,6 +17,8 @@ select_by: val/bleu       # what chooses best.ckpt: val/bleu | val/chrf | val/ch
 review_pairs: 200         # at the end, list this many of the least likely training pairs in review.csv; 0 is off
 resume: null              # a run's folder, to carry that run on
 init_from: null           # a checkpoint or run whose architecture, weights and tokenizers start a new run
+teacher: null             # a run, a list of runs or a pretrained model, which translates data.extra.NAME.sources
+teacher_beam: null        # its beam size for that; null is its own search, and 1 is about three times as fast
 save_every_minutes: 10    # last.ckpt is saved this often, and after every epoch
 prune: null               # a sweep stops its hopeless jobs early: halving | median
 

@@ -22,7 +22,8 @@ max_source_tokens: null   # longer pairs leave the train split only
 max_target_tokens: null
 
 # Further training corpora, as in +data.extra.bible.path=bible.tsv. Beside path, each takes weight, tag, val,
-# synthetic, its own languages, the four reading keys and max_examples; or monolingual, target text to back-translate.
+# synthetic, its own languages, the four reading keys and max_examples; or monolingual, target text to back-translate;
+# or sources, source text for the teacher to translate.
 extra: {}
 both_ways: false      # also train from the target language into the source language
 temperature: 1.0      # a corpus of n pairs gets a share in proportion to weight * n ** (1 / temperature)

@@ -1,5 +1,5 @@
 # Attends with the previous state, and feeds the context into the cell.
-architecture: bahdanau    # bahdanau | luong | transformer, or a plug-in's name
+architecture: bahdanau    # bahdanau | luong | transformer | pretrained, or a plug-in's name
 attention: additive       # additive | general | dot | none, or a plug-in's name
 cell: lstm                # lstm | gru
 embedding_size: 256
@@ -21,5 +21,9 @@ word_dropout: 0.0         # whole embeddings, on both sides
 
 source_vectors: null      # a GloVe, word2vec or fastText text file to start the embeddings from
 target_vectors: null
+
+name: null                # these three are for model=pretrained; the last is filled in as the model is fetched
+lora: 0
+pretrained: null
 
 options: {}               # a plug-in's own settings: see docs/extending.md

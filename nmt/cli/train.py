@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -112,8 +113,8 @@ def run_job(job: Job) -> None:
     stop_on_signals()
     # only now, so that a mistyped setting need not wait for it
     from nmt.model.registry import plugin_files
-    from nmt.training.back_translation import Stages
     from nmt.training.run import check
+    from nmt.training.stages import Stages
     from nmt.training.trainer import silence_lightning
 
     silence_lightning()
@@ -139,6 +140,10 @@ def run_job(job: Job) -> None:
             log.debug("The run failed", exc_info=True)
             with suppress(InputError):  # the disk may be the cause
                 folder.update_status(state="failed", error=_cause(error))
+            if re.search("out of memory|can't allocate memory", str(error)) or isinstance(error, MemoryError):
+                raise InputError(
+                    "There is too little memory: try a lower data.batch_tokens, or a smaller model"
+                ) from error
             if isinstance(error, OSError) and not error.filename:  # as from TensorBoard's event file
                 raise InputError(f"Cannot write to {folder.path}: {error.strerror or error}") from error
             raise

@@ -26,8 +26,8 @@ from nmt.config.schema import OPEN_GROUPS, Config
 from nmt.messages import InputError, one_line_errors
 
 _PATH_KEY = re.compile(
-    r"data\.(path|train|val|test|export)|data\.extra\.[^.]+\.(path|val|monolingual)|data\.tests\.[^.]+"
-    r"|model\.(source|target)_vectors|resume|init_from|checkpoint|baseline|hypotheses|hydra\.(run|sweep)\.dir"
+    r"data\.(path|train|val|test|export)|data\.extra\.[^.]+\.(path|val|monolingual|sources)|data\.tests\.[^.]+"
+    r"|model\.(source|target)_vectors|resume|init_from|teacher|checkpoint|baseline|hypotheses|hydra\.(run|sweep)\.dir"
 )
 
 # Two runs may start within one second.
@@ -53,7 +53,7 @@ def plain(config: DictConfig, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Resolved values, with paths made absolute so that they hold from any folder."""
     values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
     for key, value in flatten(values).items():
-        if _PATH_KEY.fullmatch(key):
+        if _PATH_KEY.fullmatch(key) or key == "model.name" and isinstance(value, str) and _exists(value):
             assign(values, key, _absolute(value))
     if all(isinstance(values.get(group), dict) for group in ("data", "trainer", "tokenizer")):  # of a training run
         give_way(values, keys_in_files(overrides))
@@ -79,7 +79,7 @@ def forgiving(override: str) -> str:
         )
     if name.endswith("_lang") or name == "to":  # Hydra would read Min Nan's code as a number
         return key + equals + ",".join(_quoted(code) if code in ("nan", "inf") else code for code in value.split(","))
-    if not _PATH_KEY.fullmatch(name) or value in ("", "null"):
+    if not (_PATH_KEY.fullmatch(name) or name == "model.name") or value in ("", "null"):
         return override
     if key.startswith("hydra.") and value.startswith("~"):  # Hydra makes this folder before we could expand it
         value = os.path.expanduser(value)

@@ -1,6 +1,7 @@
 """Settings become final here, in `resolve`, from what was typed, what the corpus is like and any checkpoint."""
 
 import logging
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
@@ -31,7 +32,7 @@ _RECURRENT_ONLY = ("cell", "attention", "encoder_size", "decoder_size", "attenti
 
 @dataclass(frozen=True)
 class CorpusSize:
-    pairs: int  # of the main corpus
+    pairs: int  # of the main corpus, with those that a teacher has translated
     target_length: float  # characters, on average
     text: int  # characters on both sides of the corpora that the subwords are learnt from
     epoch: int  # characters of all the targets in one epoch
@@ -57,6 +58,7 @@ def resolve(draft: Config, corpus: CorpusFacts, origin: Config | None = None, on
     if corpus.size:
         affordable = draft.max_seconds and draft.max_seconds * _TOKENS_PER_SECOND["gpu" if on_gpu else "cpu"]
         choices = _auto_rule(corpus.size, _typed_batch_tokens(draft, corpus.size), affordable)
+        choices["optimizer.lr"] = _fine_tuning_rate(origin or draft)
         chosen = {key: choices[key] for key in keys_left_to_the_corpus(draft)}
     for key, value in chosen.items():
         assign(values, key, value)
@@ -80,7 +82,7 @@ def keys_left_to_the_corpus(draft: Config) -> list[str]:
 def with_stand_ins(values: dict[str, Any]) -> dict[str, Any]:
     """Lists under `auto` the keys that say so, and gives them values that can be checked before the corpus is read."""
     usual = CorpusSize(10_000, 100, 2 * 10**6, 10**6, 100, short_sentences=False, few_names=False)
-    stand_ins, settings = _auto_rule(usual, None) | SEARCH_STAND_INS, flatten(values)
+    stand_ins, settings = _auto_rule(usual, None) | SEARCH_STAND_INS | {"optimizer.lr": 1e-3}, flatten(values)
     keys = [key for key in stand_ins if settings.get(key) == "auto"]
     if "tokenizer" not in values or not keys:
         return values
@@ -90,6 +92,12 @@ def with_stand_ins(values: dict[str, Any]) -> dict[str, Any]:
     for key in keys:
         assign(values, key, stand_ins[key])
     return values | {"auto": keys}
+
+
+def _fine_tuning_rate(config: Config) -> float:
+    """T5's weights are some ten times as large as other models'."""
+    origin = config.model.pretrained
+    return 1e-4 if origin and not config.model.lora and not re.search(r'"model_type": "\w*t5"', origin.config) else 1e-3
 
 
 def _typed_batch_tokens(draft: Config, size: CorpusSize) -> int | None:
@@ -185,9 +193,16 @@ def idle_settings(values: dict[str, Any], overrides: Iterable[str]) -> dict[str,
         for key in typed:
             if key.startswith(("model", "tokenizer")) and not key.endswith(("dropout", "extend")):
                 idle[key] = Idle("with init_from, which keeps its checkpoint's architecture and tokenizers")
+    elif settings["model.architecture"] == "pretrained":
+        reason = "with a pretrained model, which has its own architecture and tokenizer"
+        sizes = (*_RECURRENT_ONLY, "embedding_size", "encoder_layers", "decoder_layers", "tie_embeddings")
+        idle |= {f"model.{name}": Idle(reason, misleads=True) for name in sizes}
+        idle |= {key: Idle(reason) for key in typed if key.startswith("tokenizer") and not key.endswith("extend")}
     elif settings["model.architecture"] == "transformer":
         reason = "with the Transformer, whose width is model.embedding_size"
         idle |= {f"model.{name}": Idle(reason, misleads=True) for name in _RECURRENT_ONLY}
+    if settings["model.architecture"] != "pretrained" and not settings["init_from"]:
+        idle |= dict.fromkeys(("model.name", "model.lora"), Idle("without experiment=finetune", misleads=True))
     if settings["data.batch_tokens"]:
         idle["data.batch_size"] = Idle("beside data.batch_tokens: give one of the two", misleads=True)
     return {key: idle[key] for key in typed if key in idle}

@@ -74,6 +74,11 @@ ADDED: dict[str, Any] = {
     "data.train_share": 1.0,
     "prune": None,
     "data.placeholders": 0.0,
+    "model.name": None,
+    "model.lora": 0,
+    "model.pretrained": None,
+    "teacher": None,
+    "teacher_beam": None,
 }
 # The same command once gave these other values, which the jobs of a stored sweep keep.
 CHANGED_DEFAULTS = {
@@ -103,7 +108,8 @@ class ExtraConfig:
     delimiter: Delimiter | None = None
     quoted: Flag | None = None
     max_examples: Count | None = None
-    synthetic: Flag = False  # its sources are a model's output, which data.both_ways must not learn to write
+    synthetic: Flag = False  # one side is a model's output, so data.both_ways leaves it as it is
+    sources: Location | None = None
 
 
 @dataclass(frozen=True)
@@ -141,10 +147,12 @@ class DataConfig:
     def __post_init__(self) -> None:
         for name, extra in self.extra.items():
             parse(Name, name, "The NAME in data.extra.NAME")
-            if bool(extra.path) == bool(extra.monolingual):
-                raise InputError(f"data.extra.{name} needs one of path (for pairs) and monolingual (for target text)")
-            if extra.monolingual and (extra.source_lang or extra.target_lang or extra.val):
-                raise InputError(f"data.extra.{name}.monolingual is in the main target language, and takes no other")
+            if sum(map(bool, (extra.path, extra.monolingual, extra.sources))) != 1:
+                raise InputError(
+                    f"data.extra.{name} needs one of path (for pairs), monolingual (for target text) and sources"
+                )
+            if not extra.path and (extra.source_lang or extra.target_lang or extra.val):
+                raise InputError(f"data.extra.{name} is in one of the main languages, and takes no other")
         for name in self.tests:
             parse(Name, name, "The NAME in data.tests.NAME")
         if self.path and (self.train or self.val):
@@ -158,7 +166,7 @@ class DataConfig:
         """Of every file that it names."""
         given = [self.path, self.train, self.val, self.test, *self.tests.values()]
         for extra in self.extra.values():
-            given += [extra.path, extra.val, extra.monolingual]
+            given += [extra.path, extra.val, extra.monolingual, extra.sources]
         return [location for files in given for location in as_list(files)]
 
     def with_languages(self, source: str | None, target: str | None) -> "DataConfig":
@@ -168,7 +176,7 @@ class DataConfig:
 
 @dataclass(frozen=True)
 class TokenizerConfig:
-    name: Literal["word", "whitespace", "subword"]
+    name: Literal["word", "whitespace", "subword", "pretrained"]
     lowercase: Flag
     joint: Flag
     min_freq: Count
@@ -181,6 +189,20 @@ class TokenizerConfig:
             raise InputError("tokenizer.dropout needs tokenizer=subword")
         if self.name == "subword" and (self.vocab_size or 0) < 300:
             raise InputError("tokenizer.vocab_size must be at least 300 for subwords, as 256 entries are bytes")
+
+
+@dataclass(frozen=True)
+class PretrainedOrigin:
+    """What is noted of a pretrained model as it is fetched, so that its checkpoints stand alone."""
+
+    revision: str | None
+    licence: str | None
+    config: str  # its own settings, in JSON
+    size: int  # of its vocabulary, before any piece was added
+    tied: bool  # whether its output layer is its embedding table
+    start: int  # the token that its decoder reads first, ...
+    opens_with_code: bool  # ... unless that is EOS and the target's code, ...
+    code_last: bool  # ... or the code alone, and the source ends with its own
 
 
 @dataclass(frozen=True)
@@ -206,6 +228,9 @@ class ModelConfig:
     options: dict[str, Any]
     lexical: Flag
     scale_scores: Flag
+    name: Location | None
+    lora: Annotated[int, whole(0, 1024)]
+    pretrained: PretrainedOrigin | None
 
     def __post_init__(self) -> None:
         if self.lexical and (self.tie_embeddings == "none" or self.attention == "none"):
@@ -354,12 +379,21 @@ class Config:
     review_pairs: Index
     callbacks: dict[str, Any]
     loggers: dict[str, Any]
+    teacher: Location | list[Location] | None
+    teacher_beam: Annotated[int, whole(1, MAX_BEAM_SIZE)] | None
     prune: Literal["halving", "median"] | None
     auto: list[str] = field(default_factory=list)  # the keys that are still to be chosen, and hold stand-ins till then
 
     def __post_init__(self) -> None:
         for name in self.trainer.keys() & TRAINER_RULES.keys():
             parse(TRAINER_RULES[name], self.trainer[name], f"trainer.{name}")
+        to_distil = [name for name, extra in self.data.extra.items() if extra.sources]
+        if to_distil and not self.teacher:
+            raise InputError(f"data.extra.{to_distil[0]}.sources needs teacher=RUN, the model that translates it")
+        if self.teacher and not self.data.extra:
+            raise InputError("teacher needs text to translate: +data.extra.NAME.sources=FILE")
+        if self.model.architecture == "pretrained" and not self.model.name:
+            raise InputError("model.name must name the pretrained model")
         if self.model.tie_embeddings == "all" and not self.tokenizer.joint:
             raise InputError("model.tie_embeddings=all needs tokenizer.joint=true")
         if self.speed.cuda_graphs is True and self.model.cell != "lstm":

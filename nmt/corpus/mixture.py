@@ -105,15 +105,15 @@ def epoch_sizes(parts: Sequence[Part]) -> list[int]:
     return [max(round(size * scale), 1) for size in sizes.tolist()]
 
 
-def read_monolingual(name: str, config: DataConfig) -> list[str]:
+def read_one_language(name: str, config: DataConfig) -> list[str]:
     extra = config.extra[name]
     with _about(name):
-        path = local_path(str(extra.monolingual))
+        path = local_path(str(extra.monolingual or extra.sources))
         file = read_file(path)
         lines = [] if file.suffix in STRUCTURED else split_lines(path, decode(file, extra.encoding))
         if file.suffix in STRUCTURED or holds_pairs(file.name, lines):
             raise InputError(
-                f"{path} has columns, but monolingual takes one sentence a line. Pairs go in data.extra.{name}.path"
+                f"{path} has columns, but must have one sentence a line. Pairs go in data.extra.{name}.path"
             )
         if not (lines := list(filter(None, map(clean, lines)))):
             raise InputError(f"{path} holds no sentences")
@@ -138,7 +138,7 @@ def _about(name: str) -> Iterator[None]:
 def _read_extra(name: str, extra: ExtraConfig, config: DataConfig, main: Part, edition: Edition) -> Part:
     """Its languages are the user's, or else those that its files name, or else the main corpus's."""
     if not extra.path:
-        raise InputError(f"data.extra.{name}.monolingual takes several runs, so it needs the nmt-train command")
+        raise InputError(f"data.extra.{name} must be translated first, so it needs the nmt-train command")
     listed = isinstance(extra.path, list) and len(extra.path) > 1 and not extra.synthetic
     named = (listed and languages_in_names(*map(Path, extra.path[:2]))) or (None, None)
     if {standard(code) for code in named if code} == set(map(standard, main.direction)):
@@ -255,7 +255,8 @@ class Dataset:
         pair_lengths = [_mean_length(part.corpus.sources) + _mean_length(part.corpus.targets) for part in self.parts]
         in_an_epoch = with_derived_parts(self.parts, self.config)
         return CorpusSize(
-            pairs=len(train),
+            pairs=len(train)
+            + sum(len(x.corpus) for x in self.parts[1:] if self.config.extra[x.name].synthetic and not x.tag),
             target_length=_mean_length(train.targets),
             text=round(sum(part.size * length for part, length in zip(self.parts, pair_lengths, strict=True))),
             epoch=round(sum(part.size * _mean_length(part.corpus.targets) for part in in_an_epoch)),

@@ -21,6 +21,7 @@ from nmt.text.languages import UNSPACED, main_script
 from nmt.text.normalize import ZERO_WIDTH_SPACE, visible
 from nmt.text.subwords import BYTES, SubwordTokenizer
 from nmt.text.tokenizers import Tokenizer, Tokenizers
+from nmt.text.words import WhitespaceTokenizer
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def examine_corpus(splits: Splits, tokenizers: Tokenizers) -> tuple[list[Finding
             headline = f"The {side} is spelt or tokenised otherwise than in validation: {'; '.join(differences[:2])}"
             findings.append(Finding(headline, differences))
         tokenizer = getattr(tokenizers, side)
-        if not isinstance(tokenizer, SubwordTokenizer) and _lacks_spaces(trained):
+        if isinstance(tokenizer, WhitespaceTokenizer) and _lacks_spaces(trained):
             findings.append(Finding(f"The {side} has no spaces between words to split at: use tokenizer=subword", []))
     sample = evenly(train.targets, _SAMPLE)
     findings += _unwritable(tokenizers.target, sample, figures)
@@ -113,7 +114,7 @@ def _lacks_spaces(sentences: list[str]) -> bool:
 def _unwritable(tokenizer: Tokenizer, targets: Sequence[str], figures: dict[str, float]) -> Iterator[Finding]:
     """Sends targets through the vocabulary and back. Case counts only for a tokenizer that keeps it."""
     encoded = [[tokenizer.vocabulary[index] for index in tokenizer.encode(text)] for text in targets]
-    subwords = isinstance(tokenizer, SubwordTokenizer)
+    subwords = not isinstance(tokenizer, WhitespaceTokenizer)
     in_case = str.lower if tokenizer.lowercase else str
     changed = [
         f"{text}  becomes  {written}"
@@ -129,7 +130,10 @@ def _unwritable(tokenizer: Tokenizer, targets: Sequence[str], figures: dict[str,
             f"they are, and lacks {unknown:.1%} of their tokens; a new model with tokenizer=subword writes any text",
             changed[:_EXAMPLES],
         )
-    if subwords and (share := sum(token in BYTES for token in tokens) / len(tokens)) > 0.05:
+    if (
+        isinstance(tokenizer, SubwordTokenizer)
+        and (share := sum(token in BYTES for token in tokens) / len(tokens)) > 0.05
+    ):
         yield Finding(
             f"{share:.0%} of the target tokens are bytes, which spell characters that the vocabulary lacks", []
         )

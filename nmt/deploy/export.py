@@ -26,7 +26,7 @@ from nmt.inference.engine import Engine
 from nmt.inference.exported import DESCRIPTION, ENCODER, FORMAT, STEP, read_description
 from nmt.inference.torch_backend import build_engine
 from nmt.inference.translator import load_models
-from nmt.messages import InputError, extra, short_path
+from nmt.messages import InputError, command, extra, short_path
 from nmt.pages import render
 from nmt.storage import checksum, write_json, write_text
 from nmt.text import PAD, SYMBOLS, evenly
@@ -59,6 +59,17 @@ def export(location: Path, folder: Path, precision: str, with_page: bool, files:
     """`files` are those of the glossary and the memory."""
     _refuse_if_more_than_an_export(folder)
     checkpoint = load_checkpoint(location)
+    if checkpoint.header.config.model.pretrained:
+        how = command(
+            "nmt-train",
+            "experiment=auto",
+            f"teacher={short_path(location)}",
+            "+data.extra.text.sources=FILE",
+            "data.path=PAIRS",
+        )
+        raise InputError(
+            f"A pretrained model is too large to export. Distil it into a small one, and export that: {how}"
+        )
     resources = Resources(checkpoint.header.tokenizers.directions[0], {}, files)
     # Renaming is atomic within one file system only, and a folder that exists may be a mount point.
     beside = folder if folder.is_dir() else folder.parent
@@ -189,6 +200,7 @@ def _description(checkpoint: Checkpoint, metrics: dict[str, Any], precision: str
             "select_by": config.select_by,
         },
         "scores": sizes | header.scores | {tag: x for tag, x in metrics.items() if tag.startswith("test/")},
+        "lineage": header.lineage,
         "tokenizers": header.tokenizers.state(),
     }
 
@@ -246,6 +258,7 @@ def write_card(path: Path, header: Header, description: dict[str, Any], paramete
         tests=[tag.removesuffix("/bleu") for tag in scores if tag.startswith("test/") and tag.endswith("/bleu")],
         score_names=names_to_print(_SCORES, header.config.bleu.lowercase),
         check=check,
+        lineage=header.lineage,
         glossary=len(description["glossary"]),
         memory=len(description["memory"]),
         remembered_training=int(header.seen.sentences([source for source, _ in description["memory"]]).sum()),

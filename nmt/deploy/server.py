@@ -17,6 +17,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response
 from pydantic import Base64Bytes, BaseModel, BeforeValidator, Field, ValidationError
 from starlette.exceptions import HTTPException as AnyHTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Message
 
 from nmt.deploy.batching import MOST_WAITING, Batcher, Busy
 from nmt.deploy.catalog import Catalog
@@ -256,15 +257,16 @@ class Routes:
         too_large, body = HTTPException(413, f"A request may have at most {most_bytes:,} bytes"), bytearray()
         if int(request.headers.get("content-length", 0)) > most_bytes:
             raise too_large
-        message, heard_at = {"more_body": True}, time.monotonic()
+        message: Message = {"more_body": True}
+        heard_at = time.monotonic()
         while message.get("more_body"):
             if self._is_stopping() or time.monotonic() - heard_at > STALL_SECONDS:
                 raise HTTPException(408, "The request did not arrive in time", {"Connection": "close"})
             with suppress(TimeoutError):
-                message, heard_at = await asyncio.wait_for(request.receive(), 0.25), time.monotonic()  # type: ignore[assignment]
-                if message["type"] == "http.disconnect":  # type: ignore[comparison-overlap]
+                message, heard_at = await asyncio.wait_for(request.receive(), 0.25), time.monotonic()
+                if message["type"] == "http.disconnect":
                     raise ClientDisconnect
-                body += message.get("body", b"")  # type: ignore[arg-type]
+                body += message.get("body", b"")
             if len(body) > most_bytes:
                 raise too_large
         return bytes(body)

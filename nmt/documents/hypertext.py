@@ -85,7 +85,7 @@ def html_document(text: str, encoding: str = "utf-8") -> Document:
             tag = _READ_ATTRIBUTE.sub(lambda match: f'{match[1]}"{escape(translated[_value(match)])}"', token.source)
             return _LANGUAGE.sub(language.replace("_", "-"), tag) if language and token.tag == "html" else tag
 
-        parts = []
+        parts: list[str] = []
         for block, paragraph, translation in zip(blocks, paragraphs, translations, strict=False):
             if translation == paragraph.text:
                 parts += map(with_attributes, block)

@@ -63,7 +63,8 @@ def text_document(
 ) -> Document:
     """In `markdown`, every line break within a paragraph may be a wrap. `labels` are those of its link definitions."""
     slots: list[Slot] = []
-    fence, run = "", []  # the run of lines without a stop, which are one sentence if a stop ends them
+    fence = ""
+    run: list[Slot] = []  # of lines without a stop, which are one sentence if a stop ends them
     for number, line in enumerate(LINE.findall(text)):
         body, opening = line.rstrip(), FENCE.match(line)
         is_code = bool(fence or opening)
@@ -111,7 +112,8 @@ def markdown_document(text: str) -> Document:
 
 def subtitle_document(text: str, is_vtt: bool) -> Document:
     slots: list[Slot] = []
-    in_cue, is_first, pause, ended, run = False, False, 0.0, 0.0, []
+    in_cue, is_first, pause, ended = False, False, 0.0, 0.0
+    run: list[Slot] = []
     for number, line in enumerate(LINE.findall(text), start=1):
         if timing := TIMING.match(line):
             in_cue, is_first, pause, ended = True, True, _seconds(timing[1]) - ended, _seconds(timing[2])
@@ -244,7 +246,8 @@ def _spread(translation: str, group: list[Slot]) -> list[str]:
 
 def _balanced(parts: list[str]) -> list[str]:
     """A style does not run on into the next cue, so it is closed and opened again."""
-    balanced, opened = [], []
+    balanced = []
+    opened: list[str] = []
     for part in parts:
         start = "".join(opened)
         for mark in MARK.findall(part):

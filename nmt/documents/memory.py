@@ -93,7 +93,10 @@ def _read_pairs(path: Path, kind: str, direction: Direction) -> Pairs:
 
     def read(source: str | None, target: str | None) -> Any:
         given = {"path": str(path), "encoding": "utf-8", "source_lang": source, "target_lang": target}
-        unset = dict.fromkeys(field.name for field in fields(DataConfig)) | {"extra": {}, "tests": {}}
+        unset: dict[str, object] = dict.fromkeys(field.name for field in fields(DataConfig)) | {
+            "extra": {},
+            "tests": {},
+        }
         return read_corpus(str(path), DataConfig(**unset | given))[0]  # type: ignore[arg-type]
 
     try:

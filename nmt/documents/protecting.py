@@ -44,6 +44,7 @@ class Mark:
     closing: str = ""
     inner: list["Mark"] = field(default_factory=list)
     is_point: bool = False
+    spaces: tuple[bool, bool] = (False, False)  # before and after a point
 
 
 class Protected(NamedTuple):
@@ -235,5 +236,6 @@ def _nested(marks: list[tuple[int, str]], starts: list[int], ends: list[int]) ->
         elif kind == CLOSE:
             stack[0].inner = [Mark(0, after, "", mark, stack[0].inner)]
         else:
-            stack[-1].inner.append(Mark(after, after, mark, is_point=True))
+            spaces = 0 < after <= before and ends[after - 1] < place, after < len(starts) and starts[after] > place
+            stack[-1].inner.append(Mark(after, after, mark, is_point=True, spaces=spaces))
     return stack[0].inner

@@ -252,9 +252,11 @@ def _with_marks(
     for index in sorted(stretches, key=order):
         mark, (start, end) = marks[index], (max(place, position) for place in stretches[index])
         parts += plain_parts(position, start)
-        if start < end:  # the space stays outside
+        if start < end or (mark.spaces == (True, False) and start < room[1]):  # the space stays outside
             parts.append((output[start].gap, -1))
             output[start].gap = ""
+        elif mark.spaces[0] and start > room[0]:
+            parts.append((" ", -1))
         inner = _with_marks(mark.inner, (mark.first, mark.last), (start, end), units, output)
         parts += [(mark.opening, -1), *inner, (mark.closing, -1)]
         position = end

@@ -19,7 +19,7 @@ _TITLES = (
 # ... nor after one of these before a number ...
 _BEFORE_NUMBERS = "[Nn]o|[Nn]r|n|pp?|[Pp][aá]g|[Aa]rt|[Ff]ig|[Vv]ol|[Cc]ap|[Tt]el|ca|Jan|Feb|Aug|Sept?|Oct|Nov|Dec"
 # ... nor after one of these before a small letter.
-_ABBREVIATIONS = r"etc|ecc|usw|ca|approx|Inc|Ltd|Jr|(?:\p{L}\.)+\p{L}"
+_ABBREVIATIONS = r"etc|ecc|usw|ca|approx|Inc|Ltd|Jr|(?:\p{L}\.){1,4}\p{L}"
 _DOTTED_ORDINALS = ("cs", "da", "de", "et", "fi", "hr", "hu", "is", "lv", "nb", "no", "pl", "sk", "sl", "sr", "tr")
 
 _STOP = r"[\p{Sentence_Terminal}…។៕།༎]"

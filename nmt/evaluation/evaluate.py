@@ -20,7 +20,7 @@ from nmt.corpus.splits import load_own_split, random_subset
 from nmt.evaluation.outputs import Evaluation, HeldOut, evaluate
 from nmt.evaluation.report import LoadedModel, System, compare, judging_score, write_report
 from nmt.evaluation.scores import SCORE_NAMES, sacrebleu_scorers
-from nmt.inference.translator import Models, load_models
+from nmt.inference.translator import Models, load_models, models_of
 from nmt.messages import InputError, recorded_log, short_path
 from nmt.storage import write_json
 from nmt.text.languages import closest, same_language
@@ -38,7 +38,10 @@ _PIECE_MARK = re.compile(r"@@(?: |$)|▁|￭|Ġ|(?<= )##(?=\w)")  # of subword-n
 def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     """Writes the folder, with one inside it for each further test set, and gives what is in its metrics.json."""
     is_file = settings.baseline and all(map(_is_output_file, as_list(settings.baseline)))
-    models, baselines = _load(settings.checkpoint), None if is_file else _load(settings.baseline)
+    typed = Direction.of(settings.data["source_lang"], settings.data["target_lang"])
+    models = load_named_models(as_list(settings.checkpoint), typed) if settings.checkpoint else None
+    direction = _direction(models, settings) if models else typed
+    baselines = load_named_models(as_list(settings.baseline), direction) if settings.baseline and not is_file else None
     sets = _test_sets(settings, models or baselines)
     outputs = _file_for_each(sets, "hypotheses", settings.hypotheses)
     baseline_outputs = _file_for_each(sets, "baseline", settings.baseline if is_file else None)
@@ -172,8 +175,18 @@ def _is_output_file(location: str) -> bool:
     return location.endswith(".zip") or not zipfile.is_zipfile(location)
 
 
-def _load(locations: str | list[str] | None) -> Models | None:
-    return load_models(as_list(locations)) if locations else None
+def load_named_models(locations: list[str], direction: Direction) -> Models:
+    """As `load_models`, but one location may also be a pretrained model, which then translates in this direction."""
+    path = Path(locations[0])
+    name = short_path(path)  # as it was typed
+    on_the_hub = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not path.parent.exists() and path.suffix != ".ckpt"
+    if locations[1:] or not (on_the_hub or (path / "config.json").is_file()):
+        return load_models(locations)
+    from nmt.inference.hub import pretrained_checkpoint  # only now, as it needs torch
+
+    config = draft_config("experiment=finetune")
+    config = replace(config, model=replace(config.model, name=name))
+    return models_of([pretrained_checkpoint(config, direction)])
 
 
 def _run(models: Models, config: Config, settings: EvaluateConfig, corpus: Corpus, is_baseline: bool = False) -> System:

@@ -238,7 +238,7 @@ def best_search(engine: Engine, val: Corpus, config: Config) -> SearchConfig:
 
 def calibrated(engine: Engine, val: HeldOut, search: SearchConfig, bleu: BleuConfig) -> tuple[list[float], Evaluation]:
     """The weights of the confidence, and the output that they were fitted to."""
-    corpus = val.corpus.select(evenly(range(len(val.corpus)), _SENTENCES if search.mbr_samples else 4 * _SENTENCES))
+    corpus = val.corpus.select(evenly(range(len(val.corpus)), _SENTENCES if search.mbr_samples else 2 * _SENTENCES))
     translations = [best for (best,) in engine.translate_all(corpus.sources, search, to=val.direction.target)]
     evaluation = Evaluation(corpus, [best.text for best in translations], bleu, val.direction.codes[1])
     chrf = [evaluation.scorers["chrf"].score(counts) for counts in evaluation.counts["chrf"]]

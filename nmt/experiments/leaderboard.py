@@ -26,7 +26,7 @@ from nmt.messages import InputError, command
 # Where a config group's choice shows among the settings.
 _GROUP_KEYS = {"model": "model.architecture", "tokenizer": "tokenizer.name", "data": "data.preset"}
 # These may differ between the seeds of one arm, unless they were typed.
-_OUTCOMES = ("search.", "auto", "resume", "data.export", *NO_EFFECT_ON_RESULTS)
+_OUTCOMES = ("search.", "auto", "resume", "data.export", "model.pretrained", *NO_EFFECT_ON_RESULTS)
 _UNNAMED_FOLDER = re.compile(r"\d+|[\d_-]{19}_\w+")
 
 
@@ -330,5 +330,9 @@ def _result_folders(folder: Path) -> Iterator[Path]:
         if "status.json" in files or (holds_results and {"metrics.json", "train.log"} & {*files}):
             yield Path(root)
         # Below a run lie its own parts, but it may also be where other runs were put.
-        skipped = (OUTDATED, "back-translation", "checkpoints", "test", "validation") if holds_results else (OUTDATED,)
+        skipped = (
+            (OUTDATED, "back-translation", "distillation", "checkpoints", "test", "validation")
+            if holds_results
+            else (OUTDATED,)
+        )
         inner[:] = sorted(name for name in inner if name not in skipped and not name.startswith(".shared-"))

@@ -38,7 +38,7 @@ _MAY_CHANGE = (
     *("trainer.", "speed.", "early_stopping.", "test", "save_every_minutes", "review_pairs"),
     *("data.path", "data.train", "data.val", "data.test", "data.encoding"),
 )
-_EXTRA_FILE = re.compile(r"data\.extra\.[^.]+\.(path|val|monolingual)|data\.tests\.[^.]+")
+_EXTRA_FILE = re.compile(r"data\.extra\.[^.]+\.(path|val|monolingual|sources)|data\.tests\.[^.]+")
 # A run's folder may come from anyone. What imports code, or writes outside the folder, counts only when typed.
 CODE_GROUPS = ("callbacks", "loggers")
 _ONLY_IF_TYPED = (*CODE_GROUPS, "data.export")
@@ -55,6 +55,7 @@ class RunFolder:
         self.log_file = path / "train.log"
         self.validation = path / "validation"
         self.back_translation = path / "back-translation"
+        self.distillation = path / "distillation"
         self._lock_file = path / ".lock"
 
     @property
@@ -226,8 +227,7 @@ def resumed_job(typed: dict[str, Any], overrides: list[str]) -> Job:
 
 def input_checksums(config: Config, plugin_files: Iterable[Path]) -> dict[str, str]:
     locations = [*config.data.locations(), *as_list(config.model.source_vectors), *as_list(config.model.target_vectors)]
-    if config.init_from:
-        parent = Path(config.init_from)
+    for parent in map(Path, [*as_list(config.init_from), *as_list(config.teacher)]):
         locations.append(str(RunFolder(parent).best if parent.is_dir() else parent))
     return checksums_of([*map(str, plugin_files), *locations])
 

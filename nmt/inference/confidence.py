@@ -43,7 +43,7 @@ def expected_chrf(weights: Sequence[float], row: list[float]) -> float:
 def quality_note(scores: Mapping[str, Any], direction: Direction, main: Direction) -> str:
     """What a model's scores mean, in plain words."""
     pairs, group = scores.get("data/train_pairs"), "" if direction == main else "-".join(direction) + "/"
-    origin = "This is a small machine translator" + (f", trained on {pairs:,} sentence pairs." if pairs else ".")
+    origin = "This is a machine translator" + (f", trained on {pairs:,} sentence pairs." if pairs else ".")
     chrf = scores.get(f"test/{group}chrf", scores.get(f"val/{group}chrf"))
     if chrf is None:
         return f"{origin} Its quality has not been measured."

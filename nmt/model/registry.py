@@ -16,6 +16,7 @@ import torch
 from nmt.config.schema import ModelConfig
 from nmt.messages import InputError
 from nmt.model.attention import ATTENTIONS
+from nmt.model.pretrained import Pretrained
 from nmt.model.protocol import Model
 from nmt.model.recurrent import Seq2Seq
 from nmt.model.transformer import Transformer
@@ -27,6 +28,7 @@ ARCHITECTURES: dict[str, Callable[[ModelConfig, int, int], Model]] = {
     "bahdanau": Seq2Seq,
     "luong": Seq2Seq,
     "transformer": Transformer,
+    "pretrained": Pretrained,
 }
 
 HOW_TO_SUPPLY = "set NMT_PLUGINS to the Python file that registers it, or install the package that does"

@@ -12,15 +12,17 @@ from nmt.config.resolve import CorpusFacts
 from nmt.config.schema import TokenizerConfig
 from nmt.messages import InputError
 from nmt.text import EOS, PAD, SYMBOLS
+from nmt.text.pretrained import PretrainedTokenizer
 from nmt.text.spans import APOSTROPHES, PLACEHOLDERS, QUOTES, Alphabet
 from nmt.text.subwords import BYTES, SubwordTokenizer
 from nmt.text.words import WhitespaceTokenizer, WordTokenizer
 
-Tokenizer = WhitespaceTokenizer | SubwordTokenizer
-_KINDS: dict[str, type[Tokenizer]] = {
+Tokenizer = WhitespaceTokenizer | SubwordTokenizer | PretrainedTokenizer
+_KINDS: dict[str, Any] = {
     "word": WordTokenizer,
     "whitespace": WhitespaceTokenizer,
     "subword": SubwordTokenizer,
+    "pretrained": PretrainedTokenizer,
 }
 
 
@@ -63,6 +65,8 @@ class Tokenizers:
         cls, sources: Sequence[str], targets: Sequence[str], config: TokenizerConfig, placeholders: bool = False
     ) -> Self:
         def learnt(sentences: Sequence[str]) -> Tokenizer:
+            if config.name == "pretrained":
+                raise InputError("Only a pretrained model has a pretrained tokenizer")
             if config.name == "subword":
                 return SubwordTokenizer.train(sentences, config, PLACEHOLDERS if placeholders else "")
             return _KINDS[config.name].train(sentences, config)
@@ -120,6 +124,8 @@ class Tokenizers:
         languages = [f"to:{direction.target}" for direction in directions]
         if len(set(languages)) == 1 and not any(tag.startswith("to:") for tag in self.tags):
             languages = []  # a model of one direction needs no steering
+        if isinstance(self.source, PretrainedTokenizer):
+            languages = []  # it has a way of its own
         tags = dict.fromkeys([*self.tags, *languages, *corpus_tags])
         return replace(self, tags=tuple(tags), directions=directions)
 
@@ -135,9 +141,14 @@ class Tokenizers:
             raise InputError(f"This model cannot translate into {to!r}; it translates into {names}")
         return known[matching[0]]
 
-    def tag_ids(self, to: str | None, corpus_tag: str | None = None) -> list[int]:
-        wanted = f"to:{self.direction(to).target}", corpus_tag
-        return [len(self.source.vocabulary) + self.tags.index(tag) for tag in wanted if tag in self.tags]
+    def tag_ids(self, to: str | None, corpus_tag: str | None = None, source: str | None = None) -> list[int]:
+        """All that stands before a source sentence."""
+        direction = self.direction(to)
+        wanted = f"to:{direction.target}", corpus_tag
+        ids = [len(self.source.vocabulary) + self.tags.index(tag) for tag in wanted if tag in self.tags]
+        if isinstance(self.source, PretrainedTokenizer):
+            return self.source.steering_ids(source or direction.source, direction.target) + ids
+        return ids
 
 
 def _restore(name: str, **arguments: Any) -> Tokenizer:

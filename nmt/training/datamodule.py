@@ -151,7 +151,7 @@ class TranslationDataModule(LightningDataModule):
         """Every part's pairs as ids, one part after another."""
         parts, tokenizers = self.parts, self.tokenizers
         source, target = tokenizers.source, tokenizers.target
-        tags = [tokenizers.tag_ids(part.direction.target, part.tag) for part in parts]
+        tags = [tokenizers.tag_ids(part.direction.target, part.tag, part.direction.source) for part in parts]
         sources = Sequences.of(
             tag_ids + source.encode(text)
             for part, tag_ids in zip(parts, tags, strict=True)

@@ -1,21 +1,31 @@
-"""Starting from weights learnt elsewhere: another run's, with a vocabulary that can write the new corpus, or word
-vectors in the text format of GloVe, word2vec and fastText.
+"""Starting from weights learnt elsewhere: another run's or a pretrained model's, with a vocabulary that can write the
+new corpus, or word vectors in the text format of GloVe, word2vec and fastText.
 """
 
 import logging
+import math
+import os
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nmt.config.schema import ModelConfig
+from nmt.config.parsing import Flag
+from nmt.config.schema import Config, ModelConfig
+from nmt.corpus.mixture import Dataset
 from nmt.inference.checkpoint import Checkpoint
+from nmt.inference.devices import trains_on_gpu
+from nmt.inference.hub import Size, pretrained_checkpoint
 from nmt.messages import InputError
 from nmt.model.protocol import Embedding, Model
 from nmt.model.registry import build_model
 from nmt.text import SYMBOLS
+from nmt.text.pretrained import PretrainedTokenizer
 from nmt.text.tokenizers import Tokenizer, Tokenizers
 from nmt.training.datamodule import TranslationDataModule
 
@@ -23,13 +33,54 @@ log = logging.getLogger(__name__)
 
 _SIDES = ("source", "target")
 _EXAMPLES = 8
+_VALUES_IN_A_LAYER = 50  # for each token, in widths
+_LIBRARIES = 2**30  # bytes
+
+
+@dataclass(frozen=True)
+class PretrainedOptions:
+    trim: Flag = True
+    related: dict[str, str] = field(default_factory=dict)
+
+
+def fetched(draft: Config, dataset: Dataset) -> Checkpoint:
+    """The pretrained model that the settings name, as a parent."""
+    sides = [side for part in dataset.parts for side in (part.corpus.sources, part.corpus.targets)]
+    text = sides if draft.model.read_options(PretrainedOptions).trim else []
+    return pretrained_checkpoint(draft, dataset.parts[0].direction, text, partial(_check_memory, draft))
+
+
+def _check_memory(draft: Config, size: Size) -> None:
+    """A trained weight has a gradient and AdamW's two averages. A step keeps each layer's output for each token."""
+    settings, on_gpu = size.settings, trains_on_gpu(draft)
+    trained = size.in_tables if draft.model.lora else size.parameters
+    layers, width = 2 * settings.num_hidden_layers, settings.hidden_size
+    tokens = (draft.data.batch_tokens or 30 * draft.data.batch_size) * (2 if draft.loss.rdrop else 1)
+    in_a_step = tokens * (layers * width * _VALUES_IN_A_LAYER + 4 * size.in_tables / width)
+    # Saving copies the trained weights and their averages on the host.
+    needed = 4 * (2 * size.parameters + (3 if on_gpu else 6) * trained + in_a_step) + _LIBRARIES
+    present = torch.cuda.get_device_properties(0).total_memory if on_gpu else _memory_of_host()
+    message = f"Training {size.parameters / 1e6:,.0f} M parameters needs about {needed / 2**30:.1f} GiB"
+    if needed > present:
+        remedy = "a lower data.batch_tokens" if draft.model.lora else "model.lora=16"
+        raise InputError(f"{message}, and there are {present / 2**30:.1f}: try {remedy}, or a smaller model.name")
+    log.info(f"{message} of {'the GPU' if on_gpu else 'memory'}")
+
+
+def _memory_of_host() -> float:
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))  # a container's
+    return min(limits)
 
 
 def extended(parent: Checkpoint, data: TranslationDataModule) -> Checkpoint:
     """The parent, with the new corpus's tokens and tags."""
     old, config = parent.header.tokenizers, data.config.tokenizer
     new = old
-    if config.extend:
+    if isinstance(old.source, PretrainedTokenizer):
+        new = _pretrained_extended(old, data)
+    elif config.extend:
         learnt, everything = data.learn_tokenizers(), config.extend is True
         source, target = (getattr(old, side).extended(getattr(learnt, side), everything) for side in _SIDES)
         new = replace(old, source=source, target=target)
@@ -43,6 +94,22 @@ def extended(parent: Checkpoint, data: TranslationDataModule) -> Checkpoint:
     return replace(parent, header=replace(parent.header, tokenizers=new), weights=_grown(parent, new, data.config.seed))
 
 
+def _pretrained_extended(old: Tokenizers, data: TranslationDataModule) -> Tokenizers:
+    """With codes for the languages that it lacks, and pieces for the characters."""
+    source, target, related = old.source, old.target, data.config.model.read_options(PretrainedOptions).related
+    assert isinstance(source, PretrainedTokenizer) and isinstance(target, PretrainedTokenizer)
+    directions, corpora = [part.direction for part in data.parts], [part.corpus for part in data.dataset.parts]
+    languages = [x.target for x in directions] + [x.source for x in directions if source.steering == "both"]
+    pieces = []
+    if data.config.tokenizer.extend:
+        pieces = source.missing_pieces([text for corpus in corpora for text in corpus.sources])
+        pieces += target.missing_pieces([text for corpus in corpora for text in corpus.targets])
+    new_source, new_target = (side.with_languages(languages, related).with_pieces(pieces) for side in (source, target))
+    for piece in new_source.related.keys() - source.related.keys():
+        log.info(f"The new language code {piece} starts as {new_source.related[piece]} (model.options.related)")
+    return replace(old, source=new_source, target=new_target)
+
+
 def _grown(parent: Checkpoint, new: Tokenizers, seed: int) -> dict[str, Tensor]:
     """Any architecture will do: a dimension runs over a vocabulary if it changes with that vocabulary's size."""
     old, config = parent.header.tokenizers, parent.header.config.model
@@ -52,7 +119,9 @@ def _grown(parent: Checkpoint, new: Tokenizers, seed: int) -> dict[str, Tensor]:
     for index, side in enumerate(_SIDES):
         is_tied = config.tie_embeddings == "all"
         sizes = [size + 1 if place == index or is_tied else size for place, size in enumerate(old.sizes)]
-        for name, probe in build_model(config, *sizes).state_dict().items():
+        with torch.device("meta" if config.pretrained else "cpu"):  # only the shapes matter
+            probes = build_model(config, *sizes).state_dict()
+        for name, probe in probes.items():
             table = parent.weights[name]
             for dim in (dim for dim in range(table.dim()) if probe.size(dim) != table.size(dim)):
                 rows = _rows(table.movedim(dim, 0), getattr(old, side), getattr(new, side), len(new.tags), seed)

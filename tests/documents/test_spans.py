@@ -65,6 +65,7 @@ def test_a_span_is_protected_whole(span):
             [0, 0, 1, 3, 2, 4],
             "I see [the black *cat*](a.md) 😀 here",
         ),
+        ("Ieri <t1/> e <t2/>oggi", "Yesterday and today", None, "Yesterday <t1/> and <t2/>today"),
         ("«Ho fame.»", "I'm hungry.", None, "«I'm hungry.»"),
         ("Disse “ciao” a Tom", 'He said "hi" to Tom', [0, 0, 1, 2, 3], "He said “hi” to Tom"),
         ("NON APRIRE esempio.it", "Don't open 10", None, "DON'T OPEN esempio.it"),

@@ -9,7 +9,7 @@ import pytest
 from nmt import Translator, load_config
 from nmt.experiments.runs import RunFolder
 from nmt.messages import Stopped
-from nmt.training import back_translation, run
+from nmt.training import run, teaching
 from tests.support import (
     TINY,
     assert_same_weights,
@@ -27,7 +27,7 @@ BACK = "+data.extra.news.monolingual=news.txt", "trainer.max_epochs=2", "data.ba
 def test_back_translation_resumes_from_every_stage(corpus, monkeypatch):
     news = [target for _, target in reversal_pairs(30, seed=9)]
     Path("news.txt").write_text("\n\n".join(news))
-    monkeypatch.setattr(back_translation, "_CHUNK", 20)
+    monkeypatch.setattr(teaching, "_CHUNK", 20)
 
     def copying(function):
         def copied(*arguments, **keywords):
@@ -37,13 +37,15 @@ def test_back_translation_resumes_from_every_stage(corpus, monkeypatch):
         return copied
 
     with monkeypatch.context() as patch:
-        patch.setattr(back_translation, "write_lines", copying(back_translation.write_lines))
+        patch.setattr(teaching, "write_lines", copying(teaching.write_lines))
         patch.setattr(run.EpochReport, "on_validation_end", copying(run.EpochReport.on_validation_end))
         result = train("run", corpus, *BACK)
-    assert "tagged back-translated" in result.out and lines_of("run/back-translation/news.target") == news
-    written = lines_of("run/back-translation/news.source")
+    assert "tagged back-translated" in result.out
+    kept, written = (lines_of(f"run/back-translation/news.{side}") for side in ("target", "source"))
     sampler = Translator.load("run/back-translation/model", sample=True, seed=42)
-    assert written == sampler.translate(news, to="source") and len(set(written)) > 10
+    sampled = dict(zip(news, sampler.translate(news, to="source"), strict=True))
+    assert written == [sampled[target] for target in kept] and len(set(written)) > 10
+    assert f"Left out {len(news) - len(kept)} translations" in result.out
     assert all(re.match("[bcdfghlm]a", line) for line in written)
     assert len(killed := sorted(Path().glob("killed-*"))) == 9
     Path("edited.tsv").write_text("\n".join(lines_of(corpus)[1:]))
@@ -81,4 +83,9 @@ def test_a_rank_stops_waiting_for_back_translations_once_the_first_has_ended():
     folder = RunFolder(Path("run"))
     folder.update_status(state="running")  # as a kill leaves it
     with pytest.raises(Stopped):
-        back_translation.wait_for_back_translations(load_config(BACK[0]), folder)
+        teaching.wait_for(teaching.lessons_of(load_config(BACK[0]), folder), folder)
+
+
+def test_a_translation_loops_only_if_its_sentence_does_not():
+    assert teaching._loops("A dog runs.", "Ein Hund läuft und ein Hund läuft und ein Hund läuft.")
+    assert not teaching._loops("A man in red and a man in blue.", "Ein Mann in Rot und ein Mann in Blau.")

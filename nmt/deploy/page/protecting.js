@@ -103,7 +103,7 @@ function nested(marks, units) {
       const closed = stack.pop();
       Object.assign(closed, { last: Math.max(after, closed.first), closing: mark });
     } else if (kindOf(mark) === CLOSE) stack[0].inner = [{ first: 0, last: after, opening: "", closing: mark, inner: stack[0].inner }];
-    else stack.at(-1).inner.push({ first: after, last: after, opening: mark, closing: "", inner: [], isPoint: true });
+    else stack.at(-1).inner.push({ first: after, last: after, opening: mark, closing: "", inner: [], isPoint: true, spaces: [units[after - 1]?.end < place, units[after]?.start > place] });
   }
   return stack[0].inner;
 }

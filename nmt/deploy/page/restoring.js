@@ -141,10 +141,11 @@ function withMarksPlaced(marks, within, room, units, output) {
   for (const mark of [...marks].sort((a, b) => order(a).map((key, place) => key - order(b)[place]).find(Boolean) ?? 0)) {
     const [start, end] = stretches.get(mark).map((place) => Math.max(place, position));
     parts.push(...plainParts(position, start));
-    if (start < end) {
+    const [spaceBefore, spaceAfter] = mark.spaces ?? [];
+    if (start < end || (spaceBefore && !spaceAfter && start < room[1])) {
       parts.push([output[start].gap, -1]);
       output[start].gap = "";
-    }
+    } else if (spaceBefore && start > room[0]) parts.push([" ", -1]);
     parts.push([mark.opening, -1], ...withMarksPlaced(mark.inner, [mark.first, mark.last], [start, end], units, output), [mark.closing, -1]);
     position = end;
   }

@@ -1,0 +1,207 @@
+"""From a Hugging Face model, by its name or from a folder, to a checkpoint of nmt's."""
+
+import base64
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nmt.config.schema import Config, PretrainedOrigin
+from nmt.corpus.pairs import Seen
+from nmt.inference.checkpoint import Checkpoint, Header
+from nmt.messages import InputError
+from nmt.model.pretrained import Pretrained, import_transformers, is_plain_setting
+from nmt.text import BOS, EOS, PAD, SYMBOLS
+from nmt.text.pretrained import PretrainedTokenizer
+from nmt.text.spans import Alphabet
+from nmt.text.subwords import SPACE
+from nmt.text.tokenizers import Direction, Tokenizers
+
+log = logging.getLogger(__name__)
+
+# The pieces that name a language: in NLLB, M2M-100, mBART and Marian.
+_CODE = re.compile(r"([a-z]{3}_[A-Z][a-z]{3})|__([a-z]{2,3})__|([a-z]{2})_[A-Z]{2}|>>([a-z]{2,3}(?:_\w+)?)<<")
+_WITHOUT_REMOTE_CODE = {"trust_remote_code": False}
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of the model as it will be trained."""
+
+    parameters: int
+    in_tables: int  # those with a row for each piece
+    settings: Any
+
+
+def pretrained_checkpoint(
+    config: Config,
+    direction: Direction,
+    text: Sequence[Sequence[str]] = (),
+    check_size: Callable[[Size], None] | None = None,
+) -> Checkpoint:
+    """With `text`, the vocabulary keeps only the scripts of those sides. `check_size` comes before the weights do."""
+    name, transformers = str(config.model.name), import_transformers()
+    with _explained(name):
+        settings = transformers.AutoConfig.from_pretrained(name, **_WITHOUT_REMOTE_CODE)
+        if type(settings) not in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING or not settings.is_encoder_decoder:
+            raise InputError(f"{name} is a {settings.model_type} model, and not a sequence-to-sequence translator")
+        revision = getattr(settings, "_commit_hash", None)
+        theirs = transformers.AutoTokenizer.from_pretrained(name, revision=revision, **_WITHOUT_REMOTE_CODE)
+    rows, source, target = _tokenizers(theirs, settings, text)
+    if source.steering != "target" and not all(direction.codes):
+        raise InputError(f"{name} must be told the languages: set data.source_lang and data.target_lang")
+    if check_size:
+        with torch.device("meta"):
+            empty = transformers.AutoModelForSeq2SeqLM.from_config(settings)
+        table = empty.get_input_embeddings().weight
+        check_size(Size(empty.num_parameters() - table[len(rows) :].numel(), len(rows) * table.size(1), settings))
+    with _explained(name):
+        options = {"revision": revision, "dtype": torch.float32, "attn_implementation": "eager"}
+        network = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, **options, **_WITHOUT_REMOTE_CODE).eval()
+
+    code_last = type(theirs).__name__ == "MBartTokenizer"
+    start = network.generation_config.decoder_start_token_id
+    start = settings.decoder_start_token_id if start is None else start
+    tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
+    _keep_rows(network, rows)
+    stored = json.dumps(
+        {key: x for key, x in json.loads(network.config.to_json_string(False)).items() if is_plain_setting(key)}
+    )
+    opening = rows.index(start) if start in rows else PAD
+    origin = PretrainedOrigin(
+        revision, _licence(name, revision), stored, len(rows), tied, opening, source.steering == "both", code_last
+    )
+    config = replace(
+        config,
+        model=replace(config.model, pretrained=origin, tie_embeddings="all"),
+        tokenizer=replace(config.tokenizer, name="pretrained", lowercase=False, joint=True, dropout=0.0),
+        data=replace(config.data, placeholders=0.0).with_languages(*direction.codes),
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)  # for the adapters
+        model = Pretrained(config.model, len(rows), len(rows), network).eval()
+    _check_output(name, network, model)
+    log.info(f"{name}: licence {origin.licence or 'not stated'}, {len(rows):,} of its {settings.vocab_size:,} pieces")
+    lineage = [
+        {"name": Path(name).name if Path(name).exists() else name, "revision": revision, "licence": origin.licence}
+    ]
+    header = Header(
+        config, Tokenizers(source, target, (), (direction,)), "32-true", {}, Seen(), Seen(), None, {}, {}, lineage
+    )
+    return Checkpoint(Path(name), header, model.state_dict(), 0, 0)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # transformers and its client raise many kinds, with pages of advice
+        cause = " ".join(str(error).split())
+        if "trust_remote_code" in cause:
+            cause = "it needs code of its own, which nmt never runs"
+        elif not Path(name).exists() and re.search("onnect|offline|Errno|timed out|client has been closed", cause):
+            cause = "it is not in the cache, and huggingface.co cannot be reached; model.name also takes a folder"
+        elif not Path(name).exists() and re.search("not a valid model|40[134]|Repo id|gated", cause):
+            cause = "there is no such folder, and huggingface.co offers no model of that name"
+        raise InputError(f"Cannot load {name}: {cause[:200]}") from error
+
+
+def _tokenizers(
+    theirs: Any, settings: Any, text: Sequence[Sequence[str]]
+) -> tuple[list[int], PretrainedTokenizer, PretrainedTokenizer]:
+    """For each of our ids the model's row, and the tokenizers of the source and the target."""
+    if getattr(theirs, "separate_vocabs", False):
+        raise InputError(f"{theirs.name_or_path} has a vocabulary for each side, and nmt needs one for both")
+    ids = theirs.get_vocab() | getattr(theirs, "lang_token_to_id", {})
+    pieces = {row: piece for piece, row in ids.items() if row < settings.vocab_size}
+    codes = {
+        next(filter(None, match.groups())): piece for piece in pieces.values() if (match := _CODE.fullmatch(piece))
+    }
+    if hasattr(theirs, "backend_tokenizer"):
+        splitters = [("tokenizers", theirs.backend_tokenizer.to_str())] * 2
+    elif models := [
+        getattr(theirs, x) for x in ("spm_source", "spm_target", "sp_model", "sp_model") if hasattr(theirs, x)
+    ]:
+        splitters = [("sentencepiece", base64.b64encode(x.serialized_model_proto()).decode()) for x in models[:2]]
+    elif type(theirs).__name__ == "ByT5Tokenizer":
+        splitters = [("bytes", "")] * 2
+        pieces |= {row: f"<0x{ord(piece):02X}>" for row, piece in pieces.items() if len(piece) == 1}
+    else:
+        raise InputError(f"nmt cannot read a {type(theirs).__name__}, which {theirs.name_or_path} has")
+
+    special = [theirs.pad_token_id, theirs.bos_token_id, theirs.eos_token_id, theirs.unk_token_id]
+    special[BOS] = special[PAD] if special[BOS] is None else special[BOS]  # a spare row, which is never read or written
+    reserved = {*theirs.all_special_tokens, *codes.values(), *SYMBOLS}
+    is_wanted = _in_scripts_of(text) if text and splitters[0][0] != "bytes" and SPACE in ids else bool
+    others = [
+        row for row, piece in sorted(pieces.items()) if row not in special and (piece in reserved or is_wanted(piece))
+    ]
+    others = [row for row in others if pieces[row] not in SYMBOLS]
+    vocabulary = [*SYMBOLS, *map(pieces.__getitem__, others)]
+    kept_reserved = [piece for piece in vocabulary[len(SYMBOLS) :] if piece in reserved]
+    steering = (
+        "prompt" if "t5" in settings.model_type else "both" if codes and settings.model_type != "marian" else "target"
+    )
+    source, target = (
+        PretrainedTokenizer(*splitter, vocabulary, kept_reserved, steering, codes) for splitter in splitters
+    )
+    return special + others, source, target
+
+
+def _in_scripts_of(text: Sequence[Sequence[str]]) -> Callable[[str], bool]:
+    """Latin letters always stay, for names and addresses, and so does each character that the text has."""
+    scripts = {script for side in text for script in Alphabet.of(side).scripts}
+    foreign, characters = Alphabet(tuple(sorted({*scripts, "Latn"})), "").foreign, set().union(*map("".join, text))
+    return lambda piece: piece in characters or not foreign.search(piece)
+
+
+@torch.no_grad()
+def _keep_rows(network: Any, rows: list[int]) -> None:
+    tables = {module.weight for module in network.modules() if isinstance(module, torch.nn.Embedding)}
+    size = network.get_input_embeddings().weight.size(0)
+    for table in {x for x in tables if x.size(0) == size} | {network.get_output_embeddings().weight}:
+        table.data = table.data[rows]
+    if hasattr(network, "final_logits_bias"):
+        network.final_logits_bias = network.final_logits_bias[:, rows]
+    for module in network.modules():
+        if isinstance(module, torch.nn.Embedding) and (module.padding_idx or 0) >= len(module.weight):
+            module.padding_idx = PAD
+    # Some models count positions from their padding's id. Where that is BOS's, it stays: no input holds a BOS.
+    padding = BOS if network.config.pad_token_id == BOS else PAD
+    ids = {"pad_token_id": padding, "bos_token_id": BOS, "eos_token_id": EOS, "decoder_start_token_id": PAD}
+    network.config.update(ids | {"vocab_size": len(rows), "forced_eos_token_id": None})
+
+
+@torch.no_grad()
+def _check_output(name: str, network: Any, model: Pretrained) -> None:
+    """Any model passes whose logits are its last layer's."""
+    source, read = torch.tensor([[5, 6, EOS]]), torch.tensor([[EOS, 5]])
+    try:
+        memory = network.get_encoder()(input_ids=source).last_hidden_state
+        ours = model.output(
+            network.get_decoder()(input_ids=read, encoder_hidden_states=memory, use_cache=False).last_hidden_state
+        )
+        torch.testing.assert_close(
+            ours, network(input_ids=source, decoder_input_ids=read, use_cache=False).logits, atol=1e-2, rtol=1e-3
+        )
+    except (AssertionError, AttributeError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} is of a kind that nmt cannot run ({network.config.model_type})") from error
+
+
+def _licence(name: str, revision: str | None) -> str | None:
+    """As its model card states it."""
+    from huggingface_hub import ModelCard, hf_hub_download
+
+    with suppress(Exception):  # it may have no card, or a damaged one
+        path = Path(name, "README.md") if Path(name).is_dir() else hf_hub_download(name, "README.md", revision=revision)
+        licence = ModelCard(Path(path).read_text(encoding="utf-8"), ignore_metadata_errors=True).data.get("license")
+        return ", ".join(licence) if isinstance(licence, list) else licence
+    return None

@@ -1,0 +1,156 @@
+"""A teacher translates text of one language into pairs to learn from.
+
+From the source language that is distillation (Kim and Rush, 2016), and from the target language back-translation
+(Sennrich et al., 2016a).
+"""
+
+import logging
+import shutil
+import signal
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from rich.progress import MofNCompleteColumn, Progress
+
+from nmt.config.parsing import first_device
+from nmt.config.schema import Config, ExtraConfig, SearchConfig
+from nmt.corpus.mixture import BACK_TRANSLATED, read_one_language
+from nmt.evaluation.scores import words
+from nmt.experiments.runs import RunFolder
+from nmt.experiments.shared_work import once
+from nmt.inference.converted import Converted
+from nmt.inference.devices import device_type_of
+from nmt.inference.translator import Models
+from nmt.messages import InputError, Stopped
+from nmt.storage import write_lines, written_lines
+from nmt.text.languages import same_language
+from nmt.text.tokenizers import Direction
+
+log = logging.getLogger(__name__)
+
+_CHUNK = 1000  # sentences that a kill may cost
+
+
+class Lesson:
+    """One corpus that a teacher is to make, in a run's folder."""
+
+    def __init__(self, name: str, config: Config, folder: RunFolder) -> None:
+        self.name, self._config, self._extra = name, config, config.data.extra[name]
+        self.is_backward = bool(self._extra.monolingual)
+        place = folder.back_translation if self.is_backward else folder.distillation
+        self._sources, self._targets, self._parts = (place / f"{name}.{x}" for x in ("source", "target", "parts"))
+
+    @property
+    def is_done(self) -> bool:
+        return self._sources.exists()  # which is written last
+
+    def as_corpus(self) -> ExtraConfig:
+        """A tag lets the model tell a machine's sources from people's (Caswell et al., 2019)."""
+        tag = self._extra.tag or (BACK_TRANSLATED if self.is_backward else None)
+        return ExtraConfig([str(self._sources), str(self._targets)], weight=self._extra.weight, tag=tag, synthetic=True)
+
+    def direction_of(self, teacher: Models, main: Direction) -> Direction:
+        wanted = main.reversed() if self.is_backward else main
+        if not all(main.codes):  # the student's languages have no names
+            wanted = (
+                teacher.tokenizers.directions[0].reversed() if self.is_backward else teacher.tokenizers.directions[0]
+            )
+        for direction in teacher.tokenizers.directions:
+            if all(map(same_language, direction, wanted)) or (not self.is_backward and not any(direction.codes)):
+                return direction
+        remedy = "; train it with data.both_ways=true" if self.is_backward else ""
+        raise InputError(f"data.extra.{self.name} needs a teacher that translates {' -> '.join(wanted)}{remedy}")
+
+    def make(self, teacher: "Teacher", direction: Direction, shared_folder: str | None) -> None:
+        """Sampled sources vary more than a beam's, and so teach more (Edunov et al., 2018)."""
+        given = self._parts / "given.txt"  # the run's own copy, so that a resumed one goes on with the same lines
+        if not given.exists():  # before format 3, the copy was the targets' file
+            write_lines(
+                given,
+                written_lines(self._targets)
+                if self._targets.exists()
+                else read_one_language(self.name, self._config.data),
+            )
+        changes = {"beam_size": self._config.teacher_beam} if self._config.teacher_beam else {}
+        search = teacher.models.search.changed(
+            {"sample": True, "seed": self._config.seed} if self.is_backward else changes
+        )
+        sentences, translations = written_lines(given), []  # type: list[str], list[str]
+        columns = *Progress.get_default_columns(), MofNCompleteColumn()
+        with Progress(*columns, transient=True, disable=not sys.stdout.isatty()) as bar:
+            task = bar.add_task(f"Translating {self.name}", total=len(sentences))
+            while (first := len(translations)) < len(sentences):
+                if not (part := self._parts / f"{first}.txt").exists():
+                    some = sentences[first : first + _CHUNK]
+                    key = teacher.models.paths, direction, search, some
+                    write_lines(
+                        part, once(shared_folder, key, partial(teacher.translate, some, direction.target, search))
+                    )
+                translations += written_lines(part)
+                bar.update(task, completed=len(translations))
+                log.log(
+                    logging.INFO if bar.disable else logging.DEBUG,
+                    f"Translated {len(translations):,} of {len(sentences):,} lines of {self.name}",
+                )
+        pairs = [pair for pair in zip(sentences, translations, strict=True) if pair[1] and not _loops(*pair)]
+        if not pairs:
+            raise InputError(f"Each of the teacher's translations of data.extra.{self.name} loops or is cut off")
+        log.info(f"Left out {len(sentences) - len(pairs):,} translations that loop or are cut off")
+        write_lines(self._targets, (pair[0] if self.is_backward else pair[1] for pair in pairs))
+        write_lines(self._sources, (pair[1] if self.is_backward else pair[0] for pair in pairs))
+        shutil.rmtree(self._parts)
+
+
+class Teacher:
+    def __init__(self, models: Models, config: Config) -> None:
+        self.models = models
+        self._device = first_device(config.trainer.get("accelerator", "auto"), config.trainer.get("devices"))
+
+    def translate(self, sentences: Sequence[str], to: str, search: SearchConfig) -> list[str]:
+        """A translation that was cut off comes back blank."""
+        if not search.mbr_samples and self._converted:
+            return self._converted.translate(sentences, to, search)
+        return ["" if best.cut_short else best.text for (best,) in self._engine.translate_all(sentences, search, to=to)]
+
+    @cached_property
+    def _engine(self) -> Any:
+        return self.models.engine(self._device, None)
+
+    @cached_property
+    def _converted(self) -> Converted | None:
+        if len(self.models.checkpoints) != 1 or not self.models.checkpoints[0].header.config.model.pretrained:
+            return None
+        try:
+            return Converted(self.models.checkpoints[0], torch.device(device_type_of(self._device)))
+        except Exception as error:  # it is missing, or lacks this family or this device
+            log.info(f"Translating with torch, as CTranslate2 cannot: {str(error).partition(chr(10))[0][:100]}")
+            return None
+
+
+def lessons_of(config: Config, folder: RunFolder) -> list[Lesson]:
+    return [
+        Lesson(name, config, folder) for name, extra in config.data.extra.items() if extra.weight and not extra.path
+    ]
+
+
+def wait_for(lessons: list[Lesson], folder: RunFolder) -> None:
+    """The other ranks wait for the first. If it ends, so do they."""
+    while not all(lesson.is_done for lesson in lessons):
+        if folder.state() != "running":
+            raise Stopped(signal.SIGTERM)
+        time.sleep(0.5)
+
+
+def _loops(sentence: str, translation: str) -> bool:
+    """Whether it says three words more often than the sentence says any two."""
+
+    def most_repeats(text: str, size: int) -> int:
+        tokens = words(text.lower())
+        return max(Counter(zip(*(tokens[start:] for start in range(size)), strict=False)).values(), default=1)
+
+    return most_repeats(translation, 3) > most_repeats(sentence, 2)
