@@ -73,8 +73,11 @@ def test_ci_runs_the_readmes_test_command():
 
 def test_links_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]+)', page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), (page, target)
+        for target, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]*)#?([^)"]*)', page.read_text("utf-8")):
+            assert (linked := page.parent / (target or page.name)).exists(), (page, target)
+            if anchor and linked.suffix == ".md":
+                headings = re.findall("^#+ (.*)", linked.read_text("utf-8").lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings], (page, anchor)
 
 
 def test_the_wheel_holds_everything_and_trains_outside_the_checkout():

@@ -13,7 +13,7 @@ from nmt.config.schema import Config, SearchConfig
 from nmt.corpus.pairs import Seen
 from nmt.evaluation.outputs import Evaluation
 from nmt.evaluation.scores import SCORE_NAMES, merit, names_to_print, sacrebleu_command, words
-from nmt.evaluation.significance import SIGNIFICANCE_LEVEL, Resampled, paired_p_value, resample_count
+from nmt.evaluation.significance import SIGNIFICANCE_LEVEL, Resampled, p_text, paired_p_value, resample_count
 from nmt.inference.engine import Engine, Translation
 from nmt.pages import attention_table, render
 from nmt.storage import write_text
@@ -77,7 +77,7 @@ class Verdict:
         relation = "is better than" if merit(self.judge, self.gain) > 0 else "is worse than"
         if p >= SIGNIFICANCE_LEVEL:
             relation = "cannot be told from"
-        return f"The model {relation} the baseline: {self.gain:+.2f} {SCORE_NAMES[self.judge]}, p = {p:.3f}."
+        return f"The model {relation} the baseline: {self.gain:+.2f} {SCORE_NAMES[self.judge]}, {p_text(p)}."
 
     @property
     def terms(self) -> list[str]:

@@ -82,3 +82,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     for rank, index in enumerate(np.argsort(p_values).tolist()):
         corrected[index] = least = max(least, min(1.0, (len(p_values) - rank) * p_values[index]))
     return corrected
+
+
+def p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"

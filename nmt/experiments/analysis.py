@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from nmt.evaluation.scores import merit, name_of_tag
+from nmt.evaluation.significance import p_text
 from nmt.experiments.leaderboard import Arm, Entry, Leaderboard, labels_of, texts_of
 from nmt.experiments.table import Column, Table
 from nmt.plots import new_figure
@@ -82,11 +83,14 @@ def curves_figure(board: Leaderboard) -> Iterator[Figure]:
 
 
 def _mean_curve(arm: Arm, key: str, unit: float, tag: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """At the points of the seed that got least far, since seeds differ in their times."""
+    """Seeds that validated equally often are averaged in both coordinates. Others end where the shortest does."""
     histories = [[point for point in entry.history if tag in point] for entry in arm.entries]
     curves = [np.array([[point[key] / unit, point[tag]] for point in history]) for history in histories]
-    places = min(curves, key=lambda curve: curve[-1, 0])[:, 0]
-    scores = np.stack([np.interp(places, *curve.T) for curve in curves])
+    if len(set(map(len, curves))) == 1:
+        places, scores = np.mean(curves, axis=0)[:, 0], np.array(curves)[:, :, 1]
+    else:
+        places = min(curves, key=lambda curve: curve[-1, 0])[:, 0]
+        scores = np.stack([np.interp(places, *curve.T) for curve in curves])
     return places, scores.mean(axis=0), scores.std(axis=0, ddof=1 if len(curves) > 1 else 0)
 
 
@@ -123,7 +127,7 @@ def last_doubling(curve: DataCurve, table: Table) -> str:
     )
     gain = column.cells[curve.arms[-1]].mean - column.cells[curve.arms[half]].mean
     step = "The last doubling" if round(pairs[-1] / pairs[half], 1) == 2 else "The last increase"
-    chance = f" (p = {table.p_value(column, curve.arms[-1], curve.arms[half]):.3f})" if column.scorer else ""
+    chance = f" ({p_text(table.p_value(column, curve.arms[-1], curve.arms[half]))})" if column.scorer else ""
     whose = f"{curve.label}: " if curve.label else ""
     return f"{whose}{step}, from {pairs[half]:,} to {pairs[-1]:,} pairs, gave {gain:+.2f} {column.title}{chance}."
 

@@ -47,7 +47,7 @@ def test_back_translation_resumes_from_every_stage(corpus, monkeypatch):
     assert written == [sampled[target] for target in kept] and len(set(written)) > 10
     assert f"Left out {len(news) - len(kept)} translations" in result.out
     assert all(re.match("[bcdfghlm]a", line) for line in written)
-    assert len(killed := sorted(Path().glob("killed-*"))) == 9
+    assert len(killed := sorted(Path().glob("killed-*"))) == 10
     Path("edited.tsv").write_text("\n".join(lines_of(corpus)[1:]))
     assert "corpus has changed" in call("train", f"resume={killed[3]}", "data.path=edited.tsv").error
     for folder in killed[1:3] + killed[4::4]:
