@@ -135,7 +135,7 @@ def _settings(engine: Engine, search: SearchConfig, resources: Resources) -> dic
         (markup, "MARK RESERVED"),
         (sentences, "ENDS_WITH_STOP ENDS_UNSPACED"),
         (lines, "LINE LIST_MARK FENCE LINK_DEFINITION CELL_EDGE INLINE TIMING CUE_LINE BREAK"),
-        (protecting, "OPENING_EDGE CLOSING_EDGE ENCLOSING SHOUTED"),
+        (protecting, "OPENING_EDGE CLOSING_EDGE ENCLOSING SHOUTED HEADING"),
         (restoring, "WOULD_MERGE"),
     )
     constants = shared(

@@ -21,6 +21,7 @@ OPENING_EDGE = regex.compile(r"^(?:[\"“„«‹(\[]\s?)+")
 CLOSING_EDGE = regex.compile(r"(?:\s?[\"”“»›)\]]){1,4}$")
 ENCLOSING = regex.compile(r"[\"“”„«»‹›()\[\]]")
 SHOUTED = regex.compile(r"^(?=(?:\P{L}*[\p{sc=Latn}\p{sc=Cyrl}\p{sc=Grek}\p{sc=Armn}]){4})\P{Ll}*$")
+HEADING = regex.compile(r"^\s*(?:\S+\s+){0,7}\S*[\p{Ll}\p{Lu}\d]\s*$")  # or a table's cell: a few words, and no stop
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Protected(NamedTuple):
     units: list[Unit]  # empty if there is nothing to put back
     marks: list[Mark]
     in_capitals: bool = False
+    is_heading: bool = False
     copied: str | None = None  # the translation, if there is nothing to translate
 
 
@@ -112,14 +114,15 @@ class Protector:
         if not any(map(str.isalpha, words)) and not any(span.is_term for span in spans):
             return Protected(clean(text), [], [], copied=marked)
         in_capitals = in_document and bool(SHOUTED.match(words))
-        if not (spans or marks or aligned or in_capitals):
+        is_heading = in_document and bool(HEADING.match(text))
+        if not (spans or marks or aligned or in_capitals or is_heading):
             return Protected(clean(text).translate(self.apostrophes), [], [])
         spans, marks = _with_inner_marks(spans, marks)
         units, starts, ends = self._units(text, spans)
         if in_capitals:
             self._to_usual_case(units)
         read = clean("".join(unit.gap + unit.read for unit in units))
-        return Protected(read, units, _nested(marks, starts, ends), in_capitals)
+        return Protected(read, units, _nested(marks, starts, ends), in_capitals, is_heading)
 
     def _spans(self, text: str, with_numbers: bool) -> list[_Span]:
         spans = [_Span(*emoji.span(), emoji[0], "") for emoji in EMOJI.finditer(text)]

@@ -65,6 +65,8 @@ def restored(
         _put_missing(units, column, output)
     if not is_given:
         output = _without_strays(units, output)
+    if sentence.is_heading and len(output) > 1 and output[-1].text == ".":  # the model has only seen sentences
+        output.pop()
     for unit in output:
         unit.text = unit.text.upper() if sentence.in_capitals and not unit.is_kept else unit.text
     _capitalise_first_term(units, output)

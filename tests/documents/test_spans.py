@@ -171,3 +171,9 @@ def test_the_command_takes_documents_and_line_mode_points_to_them_once(trained):
     assert "--file" in call("translate", trained, "--document", "letter.docx").error
     result = finish(start("translate", trained, stdin=-1, stderr=-1), text)
     assert result.error.count("--document") == 1 and len(result.out.splitlines()) == 3
+
+
+def test_a_heading_gets_no_stop_but_a_sentence_keeps_its_own():
+    assert through("# Il gatto nero", "The black cat .") == "# The black cat"
+    assert through("Il gatto è nero.", "The cat is black.") == "The cat is black."
+    assert through("แมวสีดำ", "The cat is black.") == "The cat is black."  # Thai has no stops

@@ -10,10 +10,11 @@ function protect(marked, direction, countTokens, isGiven) {
   const words = [...spans, {}].map((span, place) => text.slice(spans[place - 1]?.end ?? 0, span.start)).join(" ");
   if (!/\p{L}/u.test(words) && !spans.some((span) => span.isTerm)) return { copied: marked };
   const inCapitals = !isGiven && has(patterns.shouted, words);
+  const isHeading = !isGiven && has(patterns.heading, text);
   marks = withInnerMarks(spans, marks);
   const units = unitsOf(text, spans, direction);
   if (inCapitals) toUsualCase(units, countTokens);
-  return { read: clean(units.map((unit) => unit.gap + unit.read).join("")), units, marks: nested(marks, units), inCapitals };
+  return { read: clean(units.map((unit) => unit.gap + unit.read).join("")), units, marks: nested(marks, units), inCapitals, isHeading };
 }
 
 function spansIn(text, { foreign, rareQuotes, quote, glossary, placeholders }) {

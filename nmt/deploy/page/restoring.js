@@ -1,7 +1,7 @@
 // nmt/documents/restoring.py, for the page. Tests hold the two equal.
 
 // The source's words, and the output's parts, each with the source word that it comes from, or -1.
-function restored({ units, marks, inCapitals }, text, read, written, attention, isGiven) {
+function restored({ units, marks, inCapitals, isHeading }, text, read, written, attention, isGiven) {
   const found = matches(patterns.outputUnit, text);
   const [toOutput, toSource] = [overlaps(found.map(([word]) => word), written), overlaps(units.map((unit) => unit.read), read)];
   let output = found.map(({ 0: word, index }, row) => {
@@ -11,6 +11,7 @@ function restored({ units, marks, inCapitals }, text, read, written, attention, 
   });
   for (const column of putInPlaceOfStandIns(units, output)) putMissing(units, column, output);
   if (!isGiven) output = withoutStrays(units, output);
+  if (isHeading && output.length > 1 && output.at(-1).text === ".") output.pop();
   for (const unit of output) if (inCapitals && !unit.isKept) unit.text = unit.text.toUpperCase();
   capitaliseFirstTerm(units, output);
   for (const unit of output) unit.weights = unit.weights.map((weight, column) => weight + 0.5 * (unit.text === units[column].text));
