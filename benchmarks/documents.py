@@ -6,6 +6,7 @@ import re
 import resource
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +15,18 @@ import sacrebleu
 from nmt import Translator
 from nmt.corpus.made_up import word_translations
 from nmt.corpus.pairs import Corpus
+from nmt.storage import written_lines
 
 MEMORY_ROWS = 100_000
 WORDS_ON_A_PAGE = 300
 
 
-def lines(path: Path) -> list[str]:
-    return path.read_text(encoding="utf-8").splitlines()
+def corpus_in(folder: Path) -> Corpus:
+    sources, references = (written_lines(folder / f"{side}.txt") for side in ("sources", "references"))
+    return Corpus(sources, [references])
 
 
-def write_pairs(path: Path, translator: Translator, pairs) -> Path:
+def write_pairs(path: Path, translator: Translator, pairs: Iterable[tuple[str, str]]) -> Path:
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([translator.directions[0], *pairs])
     return path
@@ -116,10 +119,10 @@ def main() -> None:
     parser.add_argument("--pages", type=int, nargs="*", help="time Word files of these sizes instead")
     arguments = parser.parse_args()
     run, translator = arguments.run, Translator.load(arguments.run)
-    everything = Corpus(*(lines(run / "test" / f"{side}.txt") for side in ("sources", "references")))
+    everything = corpus_in(run / "test")
     step = max(len(everything) // arguments.sentences, 1)
     sources, references = everything.sources[::step], everything.targets[::step]
-    lexicon = word_translations(Corpus(*(lines(run / "validation" / f"{x}.txt") for x in ("sources", "references"))))
+    lexicon = word_translations(corpus_in(run / "validation"))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if arguments.pages:

@@ -5,6 +5,6 @@ python=${PYTHON:-.venv/bin/python}
 "$python" -c "import torch; assert torch.cuda.is_available(), 'there is no GPU'" || exit
 timeout 170 "$python" -m pytest -q -m gpu
 tests=$?
-timeout 290 "$python" benchmarks/speed.py "$@" --compile \
-    --also "speed.cuda_graphs=true" --also "data.batch_size=1024" --also "data.batch_size=1024 speed.cuda_graphs=true" &&
+timeout 290 "$python" benchmarks/speed.py "$@" --also "speed.cuda_graphs=false" --also "speed.cuda_graphs=true" \
+    --also "data.batch_size=1024 speed.cuda_graphs=false" --also "data.batch_size=1024 speed.cuda_graphs=true" &&
     exit "$tests"

@@ -29,6 +29,7 @@ teacher_forcing:
 loss:
   label_smoothing: 0.0
   rdrop: 0.0              # weight of the divergence between two dropout passes; doubles a step's cost
+  sampled: false          # on a CPU, score only a sample of the tokens that no training target has, which is faster
 
 optimizer:
   name: adam              # adam | adamw | muon (which leaves embeddings and biases to AdamW)

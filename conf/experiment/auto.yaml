@@ -6,7 +6,7 @@ select_by: auto
 tokenizer: {vocab_size: auto, dropout: auto}
 model: {embedding_size: auto, encoder_size: auto, decoder_size: 256, attention_size: auto, dropout: auto, lexical: true}
 data: {batch_tokens: auto, joined: auto, names: auto, placeholders: auto}
-loss: {rdrop: auto}
+loss: {rdrop: auto, sampled: true}
 optimizer: {weight_decay: 0.15, average: 0.99}
 schedule: {decay: 0.75}
 search: {no_repeat_ngram: 4, beam_size: auto, mbr_samples: auto, mbr_beta: auto, length_penalty: auto}

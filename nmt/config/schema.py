@@ -79,11 +79,12 @@ ADDED: dict[str, Any] = {
     "model.pretrained": None,
     "teacher": None,
     "teacher_beam": None,
+    "loss.sampled": False,
 }
 # The same command once gave these other values, which the jobs of a stored sweep keep.
 CHANGED_DEFAULTS = {
     *("data.split_by", "data.batch_tokens", "model.scale_scores", "search.max_length", "search.max_length_ratio"),
-    *("trainer.max_epochs", "trainer.max_steps", "speed.cuda_graphs", "data.placeholders"),
+    *("trainer.max_epochs", "trainer.max_steps", "speed.cuda_graphs", "data.placeholders", "loss.sampled"),
 }
 NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.", "review_pairs", "prune")
 
@@ -253,6 +254,7 @@ class TeacherForcingConfig:
 class LossConfig:
     label_smoothing: BelowOne
     rdrop: NonNegative
+    sampled: Flag = False
 
 
 @dataclass(frozen=True)

@@ -143,7 +143,7 @@ def _settings(engine: Engine, search: SearchConfig, resources: Resources) -> dic
         (markup, "FIRST_MARK MOST_MARKS KEEP_END"),
         (sentences, "MOST_JOINED"),
         (lines, "WRAPPED LONGEST_PAUSE MOST_CUE_LINES"),
-        (protecting, "STAND_INS"),
+        (protecting, "STAND_INS KNOWN_TERM"),
         (restoring, "SURE LIKELY"),
         (memory, "NEAR MOST_NEAR"),
         (decoding, "SPARE_CANDIDATES MISSING_PENALTY"),

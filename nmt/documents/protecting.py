@@ -16,6 +16,7 @@ from nmt.text.tokenizers import Tokenizers
 
 # For a model without placeholders: numbers, since nearly every corpus has some, and its translations copy them.
 STAND_INS = ("10", "20", "30", "50", "40", "15", "12")
+KNOWN_TERM = 2  # pieces, at most
 
 OPENING_EDGE = regex.compile(r"^(?:[\"“„«‹(\[]\s?)+")
 CLOSING_EDGE = regex.compile(r"(?:\s?[\"”“»›)\]]){1,4}$")
@@ -131,11 +132,12 @@ class Protector:
         ]
 
     def _terms(self, text: str) -> list[_Span]:
-        """A number would make a poor noun, so a model without placeholders reads the term itself."""
-        return [
-            _Span(start, end, term, None if self.placeholders else text[start:end], is_term=True)
-            for start, end, term in (self._glossary.find(text) if self._glossary else ())
-        ]
+        """The model reads a term that it knows, and so keeps its grammar. Without placeholders it reads every term."""
+        spans = []
+        for start, end, term in self._glossary.find(text) if self._glossary else ():
+            is_read = not self.placeholders or len(self._encode(clean(text[start:end]))) <= KNOWN_TERM
+            spans.append(_Span(start, end, term, text[start:end] if is_read else None, is_term=True))
+        return spans
 
     def _quotes(self, text: str) -> list[_Span]:
         return [_Span(*quote.span(), quote[0], self.quote) for quote in self.rare_quotes.finditer(text)]

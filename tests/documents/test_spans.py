@@ -30,7 +30,7 @@ def protector(placeholders=False, terms=(), marks="'\""):
     tokenizers = SimpleNamespace(
         alphabet=lambda _: Alphabet(("Latn",), marks),
         placeholders=([4] * placeholders, []),
-        source=SimpleNamespace(encode=lambda word: [0] if word == "Tom" else [0, 0]),
+        source=SimpleNamespace(encode=lambda word: [0] if word in ("Tom", "casa") else [0, 0, 0]),
     )
     return Protector(tokenizers, None, Glossary(terms))
 
@@ -177,3 +177,8 @@ def test_a_heading_gets_no_stop_but_a_sentence_keeps_its_own():
     assert through("# Il gatto nero", "The black cat .") == "# The black cat"
     assert through("Il gatto è nero.", "The cat is black.") == "The cat is black."
     assert through("แมวสีดำ", "The cat is black.") == "The cat is black."  # Thai has no stops
+
+
+def test_a_term_that_the_model_knows_is_read_and_any_other_gets_a_placeholder():
+    sentence = protector(placeholders=True, terms=[("casa", "home"), ("mansarda", "attic")])
+    assert sentence.sentence("La casa ha una mansarda.").read == f"La casa ha una {PLACEHOLDERS[0]}."

@@ -4,7 +4,7 @@ import torch
 from nmt.config.schema import LossConfig
 from nmt.inference.devices import resolve_precision
 from nmt.model.recurrent import run_packed, run_unpacked
-from nmt.training.objective import token_losses
+from nmt.training.objective import summed_loss, token_losses
 from tests.support import (
     assert_captured_equals_plain,
     batch_of,
@@ -73,3 +73,21 @@ def test_private_torch_calls_may_go(monkeypatch):
     for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
         monkeypatch.delattr(torch.cpu, name)
     assert resolve_precision("auto", "cpu") == "32-true"
+
+
+@pytest.mark.parametrize("rdrop", [0, 1])
+def test_the_sampled_loss_and_its_gradient_are_the_whole_ones_on_average(rdrop):
+    torch.manual_seed(0)
+    output, config = torch.nn.Linear(4, 20 + 16 * 8).double(), LossConfig(0.1, rdrop)
+    output.bias.data[20:] -= 3  # as training leaves the tokens that no target has
+    features = torch.randn(3 * (1 + rdrop), 5, 4, dtype=torch.float64, requires_grad=True)
+    target, in_targets = torch.randint(20, (3, 5)), torch.arange(output.out_features) < 20
+    target[:, -1] = 0
+
+    def measured(*sampling):
+        loss = summed_loss(output, features, target, config, *sampling)
+        return torch.cat([loss[None], *map(torch.flatten, torch.autograd.grad(loss, (features, output.weight)))])
+
+    samples = torch.stack([measured(in_targets) for _ in range(400)])
+    torch.testing.assert_close(samples.mean(dim=0), measured(), atol=0.02, rtol=0.01)
+    assert samples[:, 0].std() > 0

@@ -6,7 +6,7 @@ const isDigits = (text) => /^\p{Nd}+$/u.test(text);
 function protect(marked, direction, countTokens, isGiven) {
   let { text, marks, spans } = withoutMarks(marked);
   if (isGiven) spans = spans.map((span) => ({ ...span, read: "" }));
-  else spans = withoutOverlaps([...spans, ...spansIn(text, direction)]);
+  else spans = withoutOverlaps([...spans, ...spansIn(text, direction, countTokens)]);
   const words = [...spans, {}].map((span, place) => text.slice(spans[place - 1]?.end ?? 0, span.start)).join(" ");
   if (!/\p{L}/u.test(words) && !spans.some((span) => span.isTerm)) return { copied: marked };
   const inCapitals = !isGiven && has(patterns.shouted, words);
@@ -17,9 +17,10 @@ function protect(marked, direction, countTokens, isGiven) {
   return { read: clean(units.map((unit) => unit.gap + unit.read).join("")), units, marks: nested(marks, units), inCapitals, isHeading };
 }
 
-function spansIn(text, { foreign, rareQuotes, quote, glossary, placeholders }) {
+function spansIn(text, { foreign, rareQuotes, quote, glossary, placeholders }, countTokens) {
+  const readTerm = (words) => (!placeholders || countTokens(words) <= constants.knownTerm ? words : undefined);
   const found = (pattern, read, among = text) => matches(pattern, among).map(({ 0: kept, index, end }) => ({ start: index, end, kept, read }));
-  const terms = glossary.find(text).map(({ start, end, term }) => ({ start, end, kept: term, read: placeholders ? undefined : text.slice(start, end), isTerm: true }));
+  const terms = glossary.find(text).map(({ start, end, term }) => ({ start, end, kept: term, read: readTerm(text.slice(start, end)), isTerm: true }));
   const enclosing = (part) => part.match(patterns.enclosing)?.length ?? 0;
   const atEdges = sum([patterns.openingEdge, patterns.closingEdge].map((edge) => enclosing(text.match(edge)?.[0] ?? "")));
   return [
