@@ -13,7 +13,7 @@ from nmt.config.schema import MAX_DOCUMENT_SENTENCE_TOKENS, MAX_SENTENCE_TOKENS,
 from nmt.corpus.files import fetch
 from nmt.documents import lines, markup, memory, protecting, restoring, sentences
 from nmt.documents.formats import SUFFIXES
-from nmt.documents.memory import Resources
+from nmt.documents.resources import Resources
 from nmt.inference import confidence
 from nmt.inference.confidence import quality_note
 from nmt.inference.engine import Engine
@@ -131,10 +131,11 @@ def _settings(engine: Engine, search: SearchConfig, resources: Resources) -> dic
     patterns = {"spacedWord": words.WORD} | shared(
         (normalize, "INVISIBLE WORD_BREAK"),
         (words, "WORD_OR_MARK SURPLUS_SPACES SINGLE_QUOTATION QUOTATION"),
-        (spans, "SPAN EMOJI UNIT OUTPUT_UNIT"),
+        (spans, "SPAN UNREAD UNIT OUTPUT_UNIT"),
         (markup, "MARK RESERVED"),
         (sentences, "ENDS_WITH_STOP ENDS_UNSPACED"),
-        (lines, "LINE LIST_MARK FENCE LINK_DEFINITION CELL_EDGE INLINE TIMING CUE_LINE BREAK"),
+        (lines, "LINE LIST_MARK FENCE LINK_DEFINITION CELL_EDGE BREAK_TAG MAY_RUN_ON INLINE BREAK"),
+        (lines, "TIMING DAMAGED_TIMING CUE_LINE CUE_WITH_TAGS NEW_SPEAKER"),
         (protecting, "OPENING_EDGE CLOSING_EDGE ENCLOSING SHOUTED HEADING"),
         (restoring, "WOULD_MERGE"),
     )

@@ -37,10 +37,8 @@ def _open(suffix: str, data: bytes, encoding: str) -> Document:
         from nmt.documents.word import word_document  # only now, to keep the start quick
 
         return word_document(data)
-    declared = (
-        suffix.startswith(".htm") and not data.startswith(codecs.BOM_UTF8) and _DECLARED_ENCODING.search(data[:2048])
-    )
-    encoding = declared[1].decode() if declared and encoding == "utf-8" else encoding
+    declared = _declared_encoding(data) if suffix.startswith(".htm") else None
+    encoding = declared if declared and encoding == "utf-8" else encoding
     try:
         text = data.decode(encoding)
         if "\0" in text:
@@ -49,9 +47,20 @@ def _open(suffix: str, data: bytes, encoding: str) -> Document:
         raise InputError(f"it is not {encoding} text; save it as UTF-8, or give its encoding (cp1252, say)") from error
     mark, text = codecs.BOM_UTF8 if text.startswith("\ufeff") else b"", text.replace("\ufeff", "")
     if suffix.startswith(".htm"):
-        document = html_document(text, encoding if declared else "utf-8")
+        document = html_document(text, declared or "utf-8")
     elif suffix in (".srt", ".vtt"):
         document = subtitle_document(text, suffix == ".vtt")
     else:
         document = text_document(text) if suffix == ".txt" else markdown_document(text)
     return Document(document.paragraphs, lambda translations, language: mark + document.write(translations, language))
+
+
+def _declared_encoding(page: bytes) -> str | None:
+    """As browsers read it."""
+    if page.startswith(codecs.BOM_UTF8) or not (found := _DECLARED_ENCODING.search(page[:2048])):
+        return None
+    try:
+        name = codecs.lookup(found[1].decode()).name
+    except LookupError:
+        return None
+    return {"iso8859-1": "cp1252", "ascii": "cp1252", "utf-16": "utf-8"}.get(name, name)

@@ -72,6 +72,7 @@ def html_document(text: str, encoding: str = "utf-8") -> Document:
             blocks[-1].append(token)
         else:
             blocks += [[token], []]
+    blocks = [part for block in blocks for part in _menu_items(block)]
     paragraphs = list(map(_paragraph, blocks))
     tags = [token.source for token in tokens if token.tag and not token.is_kept]
     attributes = list(dict.fromkeys(_value(match) for tag in tags for match in _READ_ATTRIBUTE.finditer(tag)))
@@ -115,6 +116,20 @@ def _with_kept_elements_whole(tokens: list[_Token]) -> list[_Token]:
         whole.append(tokens[place]._replace(source="".join(token.source for token in tokens[place : end + 1])))
         place = end + 1
     return whole
+
+
+def _menu_items(block: list[_Token]) -> list[list[_Token]]:
+    """Links with no words between them are no sentence."""
+    items: list[list[_Token]] = [[]]
+    in_link = False
+    for token in block:
+        if token.kind == "text" and not in_link and any(map(str.isalpha, unescape(token.source))):
+            return [block]
+        items[-1].append(token)
+        if token.tag == "a":
+            in_link = token.kind == "start" and not token.is_kept
+            items += [] if in_link else [[]]
+    return items if len(items) > 2 else [block]
 
 
 def _paragraph(block: list[_Token]) -> Paragraph:

@@ -6,11 +6,13 @@ translated whole, and then spread over as many.
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
+from functools import partial
 from html import escape, unescape
+from typing import NamedTuple
 
 import regex
 
-from nmt.documents.markup import CLOSE, MARK, MOST_MARKS, OPEN, Document, Paragraph, kind_and_number, plain
+from nmt.documents.markup import CLOSE, MARK, MOST_MARKS, OPEN, Document, Paragraph, kind_and_number, masked_kept, plain
 from nmt.documents.sentences import ENDS_UNSPACED, ENDS_WITH_STOP
 from nmt.messages import InputError
 from nmt.text.languages import UNSPACED, letters_of
@@ -21,13 +23,17 @@ LIST_MARK = regex.compile(
     r"^\s*(?:>\s*)*(?:(?:[\-*+•–—]|#{1,6}|\[[ xX]\]|\[\^[^\]\s]+\]:|\(?(?:\d{1,3}|[a-zA-Z]|[ivx]{2,5}|[IVX]{2,5})[.)]"
     r"|\d{1,2}(?:\.\d{1,2})+\.?(?=\s+\P{Ll}))\s+)*"
 )
-FENCE = regex.compile(r"^[\s>]*(?:[\-*+]\s+|\d+[.)]\s+)?(`{3,}(?=[^`]*$)|~{3,})")
-LINK_DEFINITION = regex.compile(r"^\s*\[[^\]^][^\]]*\]:\s*\S+(?:\s+[\"'(].*)?\s*$")
+FENCE = regex.compile(r"^[\s>]*(?:[\-*+]\s+|\d+[.)]\s+)?(`{3,})(?=[^`]*$)")
+LINK_DEFINITION = regex.compile(r"^\s*\[[^\]^][^\]]*\]:\s*(?=\S*[/.#]\w)\S+(?:\s+[\"'(].*)?\s*$")
 CELL_EDGE = regex.compile(r"((?<!\\)\|(?=(?:[^`]*`[^`]*`)*[^`]*$))")
+BREAK_TAG = regex.compile(r"(<[Bb][Rr] ?/?>(?=(?:[^`]*`[^`]*`)*[^`]*$))")
+# A short line that a sentence may run on from. It is neither an item of a list nor a letter's greeting.
+MAY_RUN_ON = regex.compile(rf"^\S+\s+\S+\s.*[^,]$|{letters_of(*UNSPACED)}$")
 INLINE = regex.compile(
     "|".join(
         [
-            r"(?<code>(?<!`)(?<ticks>`{1,3})[^`](?:.{0,500}?[^`])??(?P=ticks)(?!`)|<[a-z]+:[^\s<>]+>|<code>.{0,500}?</code>)",
+            r"(?<code>(?<!`)(?<ticks>`{1,3})[^`](?:.{0,500}?[^`])??(?P=ticks)(?!`)|<[a-z]+:[^\s<>]+>|<code>.{0,500}?</code>"
+            r"|\$[^\s$\d](?:[^$]{0,200}[^\s$])?\$(?!\d))",  # the last is a formula
             r"(?<point>\[\^[^\]\s]{1,40}\]|\{\\[^{}]{1,80}\}|<[A-Za-z][^<>]{0,500}/>|<\d[\d:.]+>|<!--.{0,500}?-->)",
             r"</(?<closed>[A-Za-z][A-Za-z0-9]*)>|<(?<opened>[A-Za-z][A-Za-z0-9]*)(?:[ .][^<>]{0,500})?>",
             r"(?<link>!?\[(?=(?:[^\[\]]|\[[^\[\]]{0,300}\]){0,300}\][(\[]))",
@@ -37,13 +43,20 @@ INLINE = regex.compile(
     )
 )
 TIMING = regex.compile(r"^\s*((?:\d+:)?\d+:\d+[.,]\d+)\s*-->\s*((?:\d+:)?\d+:\d+[.,]\d+)")
-CUE_LINE = regex.compile(r"^((?:\s|[\-–♪]|<[^<>/][^<>]*>|\{\\[^{}]*\})*)(.*?)((?:\s|♪|</[^<>]*>)*)$")
+DAMAGED_TIMING = regex.compile(r"\d:\d.{0,20}-->|-->.{0,20}\d:\d")
+NEW_SPEAKER = regex.compile(r"^(?:\s|<[^<>]*>|\{[^{}]*\})*(?:[\-–—♪\[]|<v[ .]|\p{Lu}[\p{Lu} ]{1,20}:\s)")
+CUE_WITH_TAGS = regex.compile(r"^([\s\-–—]*)(.*?)(\s*)$")
+CUE_LINE = regex.compile(
+    r"^((?:\s|[\-–—♪]|\p{Lu}[\p{Lu} ]{1,20}:\s|<[^<>/][^<>]*>|\{\\[^{}]*\})*)(.*?)((?:\s|♪|</[^<>]*>)*)$"
+)
 BREAK = regex.compile(rf" +|(?<={letters_of(*UNSPACED)}|[，、。])(?={letters_of(*UNSPACED)})")
 
 WRAPPED = 50  # characters; a line this long, or up to twice that, may have been wrapped, whatever follows it
 LONGEST_PAUSE = 2.0  # seconds, within a sentence
 MOST_CUE_LINES = 8  # for one sentence, as some subtitles have no stops
 
+_FRONT_MATTER = regex.compile(r"(?:---|\+\+\+)\r?\n(?=[\w\-\"']+\s*[:=]).*?\n(?:---|\.\.\.|\+\+\+)\r?\n", regex.DOTALL)
+_RULE_OR_ALERT = regex.compile(r"\s*(?:(?:[=\-*_] *){2,}|>\s*\[![A-Za-z]+\])\s*")
 _MOVES_MARKDOWN = regex.compile(r"[*_`|\[\]<]")
 
 
@@ -58,95 +71,127 @@ class Slot:
     must_have_text: bool = False
 
 
-def text_document(
-    text: str, kept_lines: Container[int] = (), labels: Container[str] = (), markdown: bool = False
-) -> Document:
-    """In `markdown`, every line break within a paragraph may be a wrap. `labels` are those of its link definitions."""
+class Markdown(NamedTuple):
+    """What only a parser can tell. The lines are counted from 0."""
+
+    kept_lines: set[int]
+    table_lines: set[int]
+    labels: Container[str]  # of the links' definitions
+
+
+def text_document(text: str, markdown: Markdown | None = None) -> Document:
+    """In Markdown, every line break within a paragraph may be a wrap."""
     slots: list[Slot] = []
     fence = ""
     run: list[Slot] = []  # of lines without a stop, which are one sentence if a stop ends them
     for number, line in enumerate(LINE.findall(text)):
-        body, opening = line.rstrip(), FENCE.match(line)
-        is_code = bool(fence or opening)
+        body, opening = line.rstrip(), None if markdown else FENCE.match(line)
+        is_code = number in markdown.kept_lines if markdown else bool(fence or opening)
         if opening and (not fence or (opening[1].startswith(fence) and not line[opening.end() :].strip())):
             fence = "" if fence else opening[1]
         mark = LIST_MARK.match(body)[0]  # type: ignore[index]
-        if is_code or number in kept_lines or LINK_DEFINITION.match(line) or not body[len(mark) :]:
+        is_row = body.lstrip("> ").startswith("|") or bool(markdown and number in markdown.table_lines)
+        if is_code or LINK_DEFINITION.match(line) or not body[len(mark) :]:
             slots.append(Slot(line, "", ""))
             run = []
-        elif body.lstrip("> ").startswith("|") or (markdown and " | " in body):
-            slots += [Slot(cell, "", "") if cell == "|" else _trimmed(cell) for cell in CELL_EDGE.split(line)]
+        elif is_row or BREAK_TAG.search(line):
+            slots += [Slot(mark, "", ""), *_cells(line[len(mark) :], is_row)]
             run = []
         else:
+            body = regex.sub(r"\s#+$", "", body) if "#" in mark else body
             slot = Slot(mark, body[len(mark) :], line[len(body) :])
-            may_continue = run and not mark.strip("> \t") and "\t" not in slot.text + run[-1].text
-            if not (
-                may_continue and (markdown or slot.text[0].islower() or WRAPPED <= len(run[-1].text) <= 2 * WRAPPED)
-            ):
-                run = []
+            may_continue = bool(run) and not mark.strip("> \t") and "\t" not in slot.text + run[-1].text
+            is_full = may_continue and WRAPPED <= len(run[-1].text) <= 2 * WRAPPED
+            runs_on = may_continue and slot.text[0].islower() and (is_full or bool(MAY_RUN_ON.search(run[-1].text)))
+            slot.continues = may_continue and bool(markdown or (is_full and runs_on))
+            run = [*run, slot] if slot.continues or is_full or runs_on else [slot]
             slots.append(slot)
-            run.append(slot)
-            has_stop = ENDS_WITH_STOP.search(slot.text.rstrip("*_")[-20:]) or slot.text.endswith(":")
-            for later in run[1:] if has_stop else run[1:][-1:] if markdown else ():
+            has_stop = ENDS_WITH_STOP.search(slot.text.rstrip("*_")[-20:]) or slot.text.endswith((":", ";"))
+            for later in run[1:] if has_stop else ():
                 later.continues = True
             if has_stop or "#" in mark or (markdown and (slot.after.startswith("  ") or body.endswith("\\"))):
                 run = []
-    return _document(slots, labels, _inert_in_markdown if markdown else lambda _: str)
+    if markdown:
+        return _document(slots, markdown.labels, _inert_in_markdown, _with_letters_unescaped)
+    return _document(slots, (), lambda _: str, str)
 
 
 def markdown_document(text: str) -> Document:
     from markdown_it import MarkdownIt  # only now, to keep the start quick
 
     definitions: dict[str, dict[str, str]] = {}
-    kept: set[int] = set()
-    for token in MarkdownIt().parse(text, definitions):
+    kept = {number for number, line in enumerate(LINE.findall(text)) if _RULE_OR_ALERT.fullmatch(line)}
+    in_tables: set[int] = set()
+    for token in MarkdownIt().enable("table").parse(text, definitions):
         is_code = token.type == "html_block" and regex.match(r"\s*<(?:pre|script|style|!--)", token.content)
-        if token.map and (is_code or token.type in ("code_block", "fence")):
+        is_formula = token.type == "inline" and token.content.startswith("$$") and token.content.endswith("$$")
+        if token.map and (is_code or is_formula or token.type in ("code_block", "fence")):
             kept.update(range(*token.map))
-    if front_matter := regex.match(r"---\r?\n.*?\n(?:---|\.\.\.)\r?\n", text, regex.DOTALL):
+        elif token.map and token.type == "table_open":
+            in_tables.update(range(*token.map))
+    if front_matter := _FRONT_MATTER.match(text):
         kept.update(range(front_matter[0].count("\n")))
-    lines = LINE.findall(text)
-    kept.update(number for number, line in enumerate(lines) if regex.fullmatch(r"\s*(?:[=\-*_] *){2,}\s*", line))
-    return text_document(text, kept, definitions.get("references", {}), markdown=True)
+    return text_document(text, Markdown(kept, in_tables, definitions.get("references", {})))
 
 
 def subtitle_document(text: str, is_vtt: bool) -> Document:
+    """Where few cues end with a stop, a capital at the start of one begins a sentence."""
     slots: list[Slot] = []
+    lines = LINE.findall(text)
+    timings = list(map(TIMING.match, [*lines, ""]))
+    is_punctuated = 4 * sum(map(_ends_utterance, lines)) >= sum(map(bool, timings))
     in_cue, is_first, pause, ended = False, False, 0.0, 0.0
     run: list[Slot] = []
-    for number, line in enumerate(LINE.findall(text), start=1):
-        if timing := TIMING.match(line):
+    for number, line in enumerate(lines):
+        bare = line.rstrip("\r\n")
+        if timing := timings[number]:
             in_cue, is_first, pause, ended = True, True, _seconds(timing[1]) - ended, _seconds(timing[2])
-        elif "-->" in line and not in_cue:
-            raise InputError(f"line {number} has a damaged timing")
-        in_cue = in_cue and bool(line.strip())
-        if timing or not in_cue:
+        elif DAMAGED_TIMING.search(line):
+            raise InputError(f"line {number + 1} has a damaged timing")
+        in_cue = in_cue and bool(bare or not is_vtt)  # after a blank line, SRT has only text and the next cue
+        is_label = timings[number + 1] and (bare.strip().isdigit() or not lines[number - 1].strip())
+        if timing or is_label or not in_cue or not bare.strip():
             slots.append(Slot(line, "", ""))
             continue
-        before, body, after = CUE_LINE.match(line.rstrip("\r\n")).groups()  # type: ignore[union-attr]
+        before, body, after = CUE_LINE.match(bare).groups()  # type: ignore[union-attr]
         if "<" in body:  # the tags at its edges do not enclose the whole line
-            before, body, after = regex.match(r"([\s\-–]*)(.*?)(\s*)$", before + body + after).groups()  # type: ignore[union-attr]
-        slot = Slot(before, body, after + line[len(line.rstrip("\r\n")) :], must_have_text=is_first)
-        new_speaker = bool(regex.search(r"[\-–]|<v[ .]", before))
-        slot.continues = bool(run and body) and not new_speaker and not (is_first and pause > LONGEST_PAUSE)
+            before, body, after = CUE_WITH_TAGS.match(bare).groups()  # type: ignore[union-attr]
+        slot = Slot(before, body, after + line[len(bare) :], must_have_text=is_first)
+        begins = is_first and (pause > LONGEST_PAUSE or (not is_punctuated and body[:1].isupper()))
+        slot.continues = bool(run and body) and not begins and not NEW_SPEAKER.match(bare)
         run = [*run, slot] if slot.continues else [slot]
-        if not body or ENDS_WITH_STOP.search(regex.sub("<[^<>]*>", "", body)) or len(run) == MOST_CUE_LINES:
+        if not body or _ends_utterance(body) or body.endswith(("]", ")")) or len(run) == MOST_CUE_LINES:
             run = []
         slots.append(slot)
         is_first = False
     if text.strip() and not ended and not (is_vtt and text.startswith("WEBVTT")):
         raise InputError("it has no timings, such as 00:00:01,000 --> 00:00:02,000")
-    return _document(slots, (), lambda _: (lambda text: escape(text, quote=False)) if is_vtt else str, is_vtt)
+    if is_vtt:
+        return _document(slots, (), lambda _: partial(escape, quote=False), unescape)
+    return _document(slots, (), lambda _: str, str)
+
+
+def _ends_utterance(line: str) -> bool:
+    return bool(ENDS_WITH_STOP.search(regex.sub("<[^<>]*>", "", line)))
 
 
 def _seconds(time: str) -> float:
     return sum(float(part) * 60**power for power, part in enumerate(reversed(time.replace(",", ".").split(":"))))
 
 
-def _trimmed(cell: str) -> Slot:
-    text = cell.strip()
-    start = cell.index(text)
-    return Slot(cell[:start], text, cell[start + len(text) :])
+def _cells(line: str, is_row: bool) -> list[Slot]:
+    """What stands between a table's bars, and between <br> tags."""
+    slots = []
+    for cell in CELL_EDGE.split(line) if is_row else [line]:
+        for index, part in enumerate(BREAK_TAG.split(cell)):
+            text = "" if index % 2 or part == "|" else part.strip()
+            start = part.index(text)
+            slots.append(Slot(part[:start], text, part[start + len(text) :]))
+    return slots
+
+
+def _with_letters_unescaped(text: str) -> str:
+    return regex.sub(r"&#?\w+;", lambda name: letter if (letter := unescape(name[0])).isalpha() else name[0], text)
 
 
 def _inert_in_markdown(source: str) -> Callable[[str], str]:
@@ -158,7 +203,7 @@ def _document(
     slots: list[Slot],
     labels: Container[str],
     escaping: Callable[[str], Callable[[str], str]],
-    has_entities: bool = False,
+    decoded: Callable[[str], str],
 ) -> Document:
     groups: list[list[Slot]] = []
     for slot in slots:
@@ -166,7 +211,7 @@ def _document(
             groups[-1].append(slot)
         elif slot.text:
             groups.append([slot])
-    paragraphs = [_with_marks(_joined(group), labels, unescape if has_entities else str) for group in groups]
+    paragraphs = [_with_marks(_joined(group), labels, decoded) for group in groups]
 
     def write(translations: list[str], _: str | None) -> bytes:
         lines: dict[int, str] = {}
@@ -224,8 +269,7 @@ def _with_marks(text: str, labels: Container[str], decoded: Callable[[str], str]
 
 def _spread(translation: str, group: list[Slot]) -> list[str]:
     """Each slot gets about its share of the text, cut at a punctuation mark if one is near."""
-    masked = MARK.sub(lambda mark: mark[0] if len(mark[0]) == 1 else "\0" * len(mark[0]), translation)
-    breaks = [match.span() for match in BREAK.finditer(masked)]
+    breaks = [match.span() for match in BREAK.finditer(masked_kept(translation))]
     # A wrapped line must not come to begin like an item of a list.
     breaks = [(start, end) for start, end in breaks if not LIST_MARK.match(translation[end : end + 12])[0]]  # type: ignore[index]
     total, parts, position, length = sum(len(slot.text) for slot in group), [], 0, 0

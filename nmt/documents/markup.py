@@ -33,6 +33,11 @@ def plain(text: str) -> str:
     return RESERVED.sub("", text)
 
 
+def masked_kept(text: str) -> str:
+    """With a NUL for each character of the stretches that are kept."""
+    return MARK.sub(lambda mark: mark[0] if len(mark[0]) == 1 else "\0" * len(mark[0]), text)
+
+
 class Paragraph:
     """Builds one. Marks that do not pair up are tolerated, since real files have them."""
 

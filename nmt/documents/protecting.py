@@ -11,7 +11,7 @@ import regex
 from nmt.documents.glossary import Glossary
 from nmt.documents.markup import CLOSE, KEEP, MARK, OPEN, kind_and_number, plain
 from nmt.text.normalize import clean
-from nmt.text.spans import APOSTROPHES, EMOJI, PLACEHOLDERS, QUOTES, UNIT, Alphabet, find_spans
+from nmt.text.spans import APOSTROPHES, PLACEHOLDERS, QUOTES, UNIT, UNREAD, Alphabet, find_spans
 from nmt.text.tokenizers import Tokenizers
 
 # For a model without placeholders: numbers, since nearly every corpus has some, and its translations copy them.
@@ -126,7 +126,7 @@ class Protector:
         return Protected(read, units, _nested(marks, starts, ends), in_capitals, is_heading)
 
     def _spans(self, text: str, with_numbers: bool) -> list[_Span]:
-        spans = [_Span(*emoji.span(), emoji[0], "") for emoji in EMOJI.finditer(text)]
+        spans = [_Span(*sign.span(), sign[0], "") for sign in UNREAD.finditer(text)]
         return spans + [
             _Span(start, end, text[start:end]) for start, end in find_spans(text, self.alphabet, with_numbers)
         ]

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import regex
 
-from nmt.documents.markup import MARK, plain
+from nmt.documents.markup import masked_kept, plain
 from nmt.text.languages import UNSPACED, base_language, letters_of
 from nmt.text.spans import SPAN
 
 # A dot after one of these ends no sentence ...
 _TITLES = (
     "Mr|Mrs|Ms|Mt|Dr|Dra|Prof|Rev|St|Sr|Sra|Srta|Mme|Mlle|Hr|Fr|Sig|Dott|Avv|Ing|dott|prof|sig|avv|ing|dr|sr|sra|vs|cf"
-    r"|[Ss]ig\.[rn]a|[Dd]ott\.ssa|[Pp]rof\.ssa|e\.g|i\.e|z\.B|d\. ?h|bzw|ул|[A-HJ-ZА-Я]"
+    r"|[Ss]ig\.[rn]a|[Dd]ott\.ssa|[Pp]rof\.ssa|e\.g|i\.e|z\.B|d\. ?h|bzw|ул"
+    r"|(?<!(?<!\p{L})\p{Ll}{5,20}\s)[A-HJ-ZА-Я]"  # an initial, but not that of "vitamin C."
 )
 # ... nor after one of these before a number ...
 _BEFORE_NUMBERS = "[Nn]o|[Nn]r|n|pp?|[Pp][aá]g|[Aa]rt|[Ff]ig|[Vv]ol|[Cc]ap|[Tt]el|ca|Jan|Feb|Aug|Sept?|Oct|Nov|Dec"
@@ -23,7 +24,12 @@ _ABBREVIATIONS = r"etc|ecc|usw|ca|approx|Inc|Ltd|Jr|(?:\p{L}\.){1,4}\p{L}"
 _DOTTED_ORDINALS = ("cs", "da", "de", "et", "fi", "hr", "hu", "is", "lv", "nb", "no", "pl", "sk", "sl", "sr", "tr")
 
 _STOP = r"[\p{Sentence_Terminal}…។៕།༎]"
-_CLOSER = r"(?:[\p{Pe}\p{Pf}\p{Pi}\"'\U000f4000-\U000fbfff]|\s[»”›](?!\S))"
+_CLOSER = (
+    r"(?:[\p{Pe}\p{Pf}\p{Pi}\"'\U000f4000-\U000fbfff]|\s[»”›](?!\S)"
+    r"|[\p{Extended_Pictographic}\p{Emoji_Modifier}\ufe0f\u200d¹²³⁰-⁹]"
+    r"|[\U000f0000-\U000f3fff]{0,3}\[\d{1,3}\]"  # a footnote's mark, in brackets or in a style of its own
+    r"|[\U000f0000-\U000f3fff]{1,3}\d{1,3}(?=[\U000f4000-\U000f7fff]))"
+)
 _OPENER = r"[\U000f0000-\U000f3fff]*"
 ENDS_WITH_STOP = regex.compile(rf"{_STOP}{_CLOSER}*\s*$")
 ENDS_UNSPACED = regex.compile(rf"(?:{letters_of(*UNSPACED)}|[。！？，、」』])$")
@@ -42,14 +48,16 @@ def sentence_end(language: str) -> "regex.Pattern[str]":
     titles = _TITLES + (r"|\d\d?" if base_language(language) in _DOTTED_ORDINALS else "")
     start = r"(?<=(?<![^\s(\"“«\U000f0000-\U000f3fff])"
     goes_on = [
-        rf"{start}(?:{titles}))\.\s",
+        rf"{start}(?:{titles}))\.(?:\s|\p{{Lu}})",
         rf"{start}\p{{L}})\.\s\p{{L}}\.",  # z. B.
         rf"{start}(?:{_BEFORE_NUMBERS}))\.\s+\d",
         rf"{start}(?:{_ABBREVIATIONS}))\.{_CLOSER}*\s+{_OPENER}\p{{Ll}}",
         rf"(?:[!?]+[\p{{Pe}}\p{{Pf}}\p{{Pi}}\"']+|…|\.\.\.)\s+{_OPENER}\p{{Ll}}",  # "Why?" she asked.
     ]
     unspaced = r"[。！？｡។៕།༎።।]+[\p{Pe}\p{Pf}\U000f4000-\U000fbfff]*\s*"
-    return regex.compile(rf"(?<!{stop})(?!{'|'.join(goes_on)})(?:{stop}+{_CLOSER}*\s+|{unspaced})|[\t\n]\s*")
+    glued = rf"(?<=\p{{Ll}}{{2}}[\U000f4000-\U000f7fff]*){stop}+{_CLOSER}*(?={_OPENER}\p{{Lu}})"
+    ends = rf"{stop}+{_CLOSER}*\s+|{unspaced}|{glued}"
+    return regex.compile(rf"(?<!{stop})(?!{'|'.join(goes_on)})(?:{ends})|[\t\n\f]\s*")
 
 
 def split_sentences(paragraph: str, language: str) -> list[str]:
@@ -85,8 +93,7 @@ def assembled(pieces: Sequence[str | Sentence], translations: Iterator[str]) -> 
 
 def _masked(text: str) -> str:
     """Nothing inside a span, or inside text that is kept, is a place to cut."""
-    text = MARK.sub(lambda mark: mark[0] if len(mark[0]) == 1 else "\0" * len(mark[0]), text)
-    return SPAN.sub(lambda span: span[0] if span[0].isdigit() else "\0" * len(span[0]), text)
+    return SPAN.sub(lambda span: span[0] if span[0].isdigit() else "\0" * len(span[0]), masked_kept(text))
 
 
 def _short_enough(text: str, too_long: Callable[[str], bool]) -> Iterator[str]:

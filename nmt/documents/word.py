@@ -20,6 +20,8 @@ _PARTS_WITH_TEXT = regex.compile(r"word/(document|header|footer|footnotes|endnot
 _CONTAINERS = {"hyperlink", "smartTag", "ins", "moveTo", "fldSimple", "customXml", "dir", "bdo", "sdt", "sdtContent"}
 _DROPPED = {"proofErr", "lastRenderedPageBreak", "softHyphen"}  # Word works these out again
 _AS_TEXT = {"tab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "\u2011"}
+_EDGE = "\f"  # XML cannot hold it, so no text of the user's does
+_SHOWS_ON_SPACES = regex.compile(rb":(?:u|highlight|shd) ")
 
 
 class _Style(NamedTuple):
@@ -82,7 +84,8 @@ class _WordParagraph:
         self.marked, current = Paragraph(), self._plain
         for kind, content, style in items:
             wanted = {"text": style, "point": current}.get(kind, self._plain)
-            if wanted != current and (kind != "text" or content.strip()):  # a lone space has no style worth keeping
+            is_blank_to_fill = kind == "text" and content != " " and _SHOWS_ON_SPACES.search(style + current)
+            if wanted != current and (kind != "text" or content.strip() or is_blank_to_fill):
                 if current != self._plain:
                     self.marked.close("style", self._styles[current])
                 if wanted != self._plain:
@@ -142,6 +145,9 @@ class _WordParagraph:
                         _AS_TEXT.get(name) or (inner.text or "").replace("\n", " "),
                         self._style_key(properties),
                     )
+                elif name == "br":  # such as a page break, which ends a sentence
+                    edge = "text", _EDGE, self._style_key(properties)
+                    yield from (edge, ("point", [(properties, [inner])], b""), edge)
                 else:
                     yield "close" if stage == "end" else "point", [(properties, [inner])], b""
         if field:
@@ -162,7 +168,7 @@ class _WordParagraph:
         return run
 
     def _text_elements(self, text: str) -> Iterator[Any]:
-        for part in filter(None, regex.split("([\t\n])", text)):
+        for part in filter(None, regex.split("([\t\n])", text.replace(_EDGE, ""))):
             element = etree.Element(self._w + {"\t": "tab", "\n": "br"}.get(part, "t"))
             if part not in ("\t", "\n"):
                 element.text = part

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from nmt.config.schema import MAX_DOCUMENT_SENTENCE_TOKENS, SearchConfig
 from nmt.documents.markup import Document, plain
-from nmt.documents.memory import Resources
 from nmt.documents.protecting import Protector
+from nmt.documents.resources import Resources
 from nmt.documents.sentences import Sentence, assembled, split_paragraph
 from nmt.inference.confidence import DOUBTFUL
 from nmt.inference.engine import Engine, Translation

@@ -19,27 +19,33 @@ PLACEHOLDERS = "".join(map(chr, range(0xFDD0, 0xFDD8)))
 APOSTROPHES = "'’ʼ‘´`"
 QUOTES = '"“”„«»'
 
-_NAME = r"[A-Za-z0-9_\-]"
+_NAME = r"[\p{sc=Latn}0-9_\-]"
+_ENDING = (
+    r"(?!ra\b|na\b|ssa\b)[a-z][a-z0-9]{1,5}|JPE?G|PNG|PDF|DOCX?|XLSX?|TXT|CSV|ZIP|MP[34]"  # not sig.ra or dott.ssa
+)
 _IN_URL = r"(?:[^\s<>\"()。、，]|\([^\s()]*\))*(?:[^\s<>\"().,;:!?'*»”’\]。、，]|\([^\s()]*\))"
 _DIGITS = r"\d+(?:[.,:/\-–\xa0\u202f]\d+| \d{3}(?!\d))*"
 SPAN = regex.compile(
     "|".join(
         [
-            r"(?<![A-Za-z0-9._%+\-])[A-Za-z0-9._%+\-]+@[A-Za-z0-9\-]+(?:\.[A-Za-z0-9\-]+)+",
-            rf"(?:[A-Za-z]{{2,10}}://|www\.|(?<!\w)[A-Z]:\\|(?<![^\s(\"“«])(?:~|\.\.?)?/(?=[A-Za-z.][\w.\-]*[/.]\w)){_IN_URL}",
-            # A host's or a file's name, with any path. Italian's sig.ra and dott.ssa are words.
-            rf"(?<![\w.@/\-])(?:{_NAME}{{1,60}}[./]){{0,12}}{_NAME}{{0,60}}[A-Za-z]{_NAME}\.(?!ra\b|na\b|ssa\b)[a-z][a-z0-9]{{1,5}}\b(?:/{_IN_URL})?",
+            rf"(?<![\p{{sc=Latn}}0-9._%+\-])[\p{{sc=Latn}}0-9._%+\-]+@{_NAME}+(?:\.{_NAME}+)+",
+            rf"(?<!\w)[A-Z]:\\(?:[^\\\n:*?\"<>|]{{1,60}}\\){{0,20}}{_IN_URL}",
+            rf"(?:[A-Za-z]{{2,10}}://|www\.|(?<![^\s(\"“«])(?:~|\.\.?)?/(?=[A-Za-z.][\w.\-]*[/.]\w)){_IN_URL}",
+            # A host's or a file's name, with any path.
+            rf"(?<![\w.@/\-])(?:{_NAME}{{1,60}}[./]){{0,12}}{_NAME}{{0,60}}[A-Za-z]{_NAME}\.(?:{_ENDING})\b(?:/{_IN_URL})?",
             r"\$?\{\{[^{}]{0,80}\}\}|\$?\{[^{}]{0,80}\}|\[X\d+X\]|(?<!\w)[@#]\p{L}\w+(?:@\w+(?:\.\w+)+)?",
             r"(?<!\d)%(?:(?:\([A-Za-z_]+\)|\d\$)?\d*(?:\.\d+)?[sdf](?![a-z])|\d(?!\d))",  # %s, %.2f, %1
             r"</?[A-Za-z][A-Za-z0-9]*(?: [^<>]{0,200})?/?>|&#?[A-Za-z0-9]{2,8};|[\ufdd0-\ufdd7]",
+            r"\d{0,9}[¼-¾⅐-⅞]",
             r"\+\d[\d \-]{6,20}\d",  # a telephone number
             r"(?<!\w)(?:[A-Za-z]+-?(?<![a-z]-)\d|\d+[A-Z])[A-Za-z0-9]*(?:[.\-]\d+)*",  # A320, COVID-19, 3D
             rf"(?<number>(?:(?<![^\s(])[\-−+±])?(?:\p{{Sc}}\s?{_DIGITS}|{_DIGITS}(?:\s?(?:[%‰]|°[CF]\b|\p{{Sc}}(?!\d)))?))",
         ]
     )
 )
-EMOJI = regex.compile(
-    r"(?:[0-9#*]\ufe0f?\u20e3|[\p{Extended_Pictographic}\p{Regional_Indicator}]"
+# Emoji and the marks of footnotes, which the model does not read at all.
+UNREAD = regex.compile(
+    r"(?:\[\d{1,3}\]|[¹²³⁰-⁹]|[0-9#*]\ufe0f?\u20e3|[\p{Extended_Pictographic}\p{Regional_Indicator}]"
     r"[\p{Emoji_Modifier}\ufe0f\u200d\U000e0020-\U000e007f]*)+"
 )
 LETTER = rf"(?:(?!{letters_of(*UNSPACED)})[\p{{L}}\p{{M}}\u200c\u200d])"

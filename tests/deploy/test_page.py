@@ -11,7 +11,7 @@ from nmt import InputError, Translator
 from nmt.corpus.files import DEMO, fetch
 from nmt.deploy.web_page import RUNTIME_SHA256, RUNTIME_URL, _for_javascript
 from nmt.documents.sentences import sentence_end
-from tests.documents.test_formats import SUBTITLES
+from tests.documents.test_formats import AS_PEOPLE_TYPE, SUBTITLES
 from tests.documents.test_sentences import SPLIT
 from tests.support import call, lines_of, train, typed_into, write_pairs
 
@@ -67,7 +67,8 @@ def test_the_page_gives_the_python_exports_translations(page, settings):
     assert "chrF" in page.inner_text("#note") and "Rome" in page.text_content("#output")
     assert page.locator("#rows li:has-text('From the memory')").count() == 2
 
-    for name, contents in SUBTITLES.items():
+    typed = [(f"{x}{name}", text) for x, (name, text, _) in enumerate(AS_PEOPLE_TYPE) if name[2:] not in ("md", "html")]
+    for name, contents in [*SUBTITLES.items(), *(typed if len(translator.directions) == 1 else [])]:
         Path(name).write_bytes(contents.encode())
         translator.translate_file(name, f"python-{name}")
         page.set_input_files("#file", name)

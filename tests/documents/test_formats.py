@@ -200,3 +200,66 @@ def test_a_file_that_cannot_be_translated_gets_one_line_and_nothing_is_written(
     Path(name).write_bytes(contents := contents or Path(name).read_bytes())
     assert cause in call("translate", trained, "--file", name, "--output", output).error
     assert [path.name for path in Path().iterdir()] == [name] and Path(name).read_bytes() == contents
+
+
+def cues(*texts):
+    return "".join(f"{x + 1}\n00:00:0{x},000 --> 00:00:0{x},900\n{text}\n\n" for x, text in enumerate(texts))
+
+
+LONG = "Ogni mattina mia madre va al mercato con suo fratello e con sua"
+AS_PEOPLE_TYPE = [
+    (
+        "a.txt",
+        "Ho fame.Il Dr.Rossi è qui.😀 Dove sei?[1] Ecco",
+        ["Ho fame.", "Il Dr.Rossi è qui.😀", "Dove sei?[1]", "Ecco"],
+    ),
+    ("a.txt", "Prendo la vitamina C. Lo dice A. Rossi.", ["Prendo la vitamina C.", "Lo dice A. Rossi."]),
+    ("a.txt", "Titolo\n~~~~~~\n\nHo fame.\n[Anna]: Grazie", ["Titolo", "Ho fame.", "[Anna]: Grazie"]),
+    ("a.txt", "Caro Marco,\nti scrivo.\npane\nvino rosso.", ["Caro Marco,", "ti scrivo.", "pane", "vino rosso."]),
+    ("a.txt", f"{LONG}\nsorella 🙂\n- Ho fame<br>Il cane", [f"{LONG} sorella 🙂", "Ho fame", "Il cane"]),
+    ("a.md", "---\n\nHo fame.\n\n---\n# Il cane ##\n> [!NOTE]\n> Il caff&egrave;", ["Ho fame.", "Il cane", "Il caffè"]),
+    (
+        "a.md",
+        '+++\ntitle = "resta"\n+++\n\n$$\nE = mc\n$$\n\nNome|Colore\n---|---\nuno<br>due|nero',
+        ["Nome", "Colore", "uno", "due", "nero"],
+    ),
+    ("a.html", "<span>Ho fame.</span><span>Dove sei?<sup>1</sup> Qui.</span>", ["Ho fame.", "Dove sei?1", "Qui."]),
+    ("a.html", "<nav><a>Casa</a><a>Libri</a> | <a>Chi siamo</a></nav>", ["Casa", "Libri", "| Chi siamo"]),
+    (
+        "a.srt",
+        cues("[musica]", "dove sei?", "♪ uno ♪", "♪ due ♪", "— Ho fame\n— Anch'io", "MARCO: Sì."),
+        ["[musica]", "dove sei?", "uno", "due", "Ho fame", "Anch'io", "Sì."],
+    ),
+    (
+        "a.srt",
+        cues("Ho fame", "Il cane", "è nero", "Dove sei").replace("\n\n", "\n"),
+        ["Ho fame", "Il cane è nero", "Dove sei"],
+    ),
+    ("a.srt", cues("Ho visto", "Tom.\n\nDove sei?"), ["Ho visto Tom.", "Dove sei?"]),
+    ("a.vtt", "WEBVTT\n\n00:01.000 --> 00:02.000\n \nho fame\n\nNOTE resta", ["ho fame"]),
+]
+
+
+@pytest.mark.parametrize("name, text, expected", AS_PEOPLE_TYPE)
+def test_each_sentence_of_a_file_as_people_type_it_is_translated_on_its_own(name, text, expected):
+    output, sentences = shouted(name, text)
+    assert sentences == expected and output.count(b"\n") == text.count("\n")
+
+
+def test_a_page_break_ends_a_sentence_and_a_blank_to_fill_in_stays_underlined():
+    document = docx.Document()
+    paragraph = document.add_paragraph("Ho fame")
+    paragraph.add_run().add_break(docx.enum.text.WD_BREAK.PAGE)
+    paragraph.add_run("Firma del padre: ")
+    paragraph.add_run("\t\t").underline = True
+    document.save(contents := io.BytesIO())
+    output, sentences = shouted("a.docx", contents.getvalue())
+    (paragraph,) = docx.Document(io.BytesIO(output)).paragraphs
+    assert sentences == ["Ho fame", "Firma del padre: "] and len(paragraph._p.xpath("w:r/w:br[@w:type='page']")) == 1
+    assert "".join(run.text for run in paragraph.runs if run.underline) == "\t\t"
+
+
+def test_a_page_is_read_as_browsers_read_it_and_written_as_it_declares():
+    assert shouted("a.html", '<meta charset="iso-8859-1">l’euro €'.encode("cp1252"))[1] == ["l’euro €"]
+    document = open_document("a.html", '<meta charset="utf-8">però'.encode("cp1252"), "cp1252")
+    assert document.write(document.paragraphs, None).decode().endswith("però")

@@ -23,7 +23,8 @@ from tests.support import call, finish, lines_of, read_json, reversal_pairs, sta
 
 SPANS = ["https://example.org/a_(b)?x=1.&y=2", "a.b@example.org", "{name}", "{{ n }}", "%(count)d", "18:30", "12.450"]
 SPANS += ["A320", "HTTPS://A.IT/B", "example.com/a", "esempio.it", "%.2f", "$1200", "+39 055 123 4567", "100%", "77"]
-SPANS += ["120 €", "-64", "/usr/local/bin", "docs/libro.md", r"C:\Dati\a.txt", "[X22X]", "@anna", "Где ключи"]
+SPANS += ["120 €", "-64", "/usr/local/bin", "docs/libro.md", r"C:\Dati\a.txt", "[X22X]", "@anna"]
+SPANS += ["josé@posta.it", "perché.docx", "Foto.JPG", "1½", r"C:\Program Files\Mio Programma\a.txt", "Где ключи"]
 
 
 def protector(placeholders=False, terms=(), marks="'\""):
@@ -84,7 +85,7 @@ def test_the_model_reads_the_case_and_the_apostrophes_that_it_knows():
 WORDS = st.sampled_from(["ba", "Ca", ".", ",", "10", "20", "7", '"', *PLACEHOLDERS[:3]])
 
 
-@given(st.lists(st.sampled_from(["ba", "ba", "**", "<i>", "</i>", "<br/>", "😀", "«"]), max_size=9), st.data())
+@given(st.lists(st.sampled_from(["ba", "ba", "**", "<i>", "</i>", "<img/>", "😀", "«"]), max_size=9), st.data())
 def test_whatever_the_model_writes_each_span_and_mark_is_there_once(words, data):
     spans = data.draw(st.lists(st.sampled_from(SPANS), max_size=10, unique=True))
     shuffled = data.draw(st.permutations([*words, *(f"; {span} ;" for span in spans), "ca"]))

@@ -7,24 +7,28 @@ function textDocument(text) {
   const slots = [];
   let [fence, run] = ["", []];
   for (const line of text.match(patterns.line) ?? []) {
-    const [body, opening] = [line.trimEnd(), firstMatch(patterns.fence, line)];
+    let [body, opening] = [line.trimEnd(), firstMatch(patterns.fence, line)];
     const isCode = fence || opening;
     if (opening && (!fence || (opening[1].startsWith(fence) && !line.slice(opening[0].length).trim()))) fence = fence ? "" : opening[1];
     const [mark] = firstMatch(patterns.listMark, body);
+    const isRow = /^[> ]*\|/.test(body);
     if (isCode || has(patterns.linkDefinition, line) || !body.slice(mark.length)) {
       slots.push(keptLine(line));
       run = [];
-    } else if (/^[> ]*\|/.test(body)) {
-      slots.push(...line.split(patterns.cellEdge).map((cell) => (cell === "|" ? keptLine(cell) : trimmed(cell))));
+    } else if (isRow || has(patterns.breakTag, line)) {
+      slots.push(keptLine(mark), ...cells(line.slice(mark.length), isRow));
       run = [];
     } else {
+      if (mark.includes("#")) body = body.replace(/\s#+$/, "");
       const slot = { before: mark, text: body.slice(mark.length), after: line.slice(body.length) };
-      const mayContinue = run.length && /^[> \t]*$/.test(mark) && !(slot.text + run.at(-1).text).includes("\t");
-      const isFull = ({ text: { length } }) => constants.wrapped <= length && length <= 2 * constants.wrapped;
-      if (!(mayContinue && (/^\p{Ll}/u.test(slot.text) || isFull(run.at(-1))))) run = [];
+      const last = run.at(-1)?.text;
+      const mayContinue = last && /^[> \t]*$/.test(mark) && !(slot.text + last).includes("\t");
+      const isFull = mayContinue && constants.wrapped <= last.length && last.length <= 2 * constants.wrapped;
+      const runsOn = mayContinue && /^\p{Ll}/u.test(slot.text) && (isFull || has(patterns.mayRunOn, last));
+      slot.continues = isFull && runsOn;
+      run = isFull || runsOn ? [...run, slot] : [slot];
       slots.push(slot);
-      run.push(slot);
-      const hasStop = has(patterns.endsWithStop, slot.text.replace(/[*_]+$/, "").slice(-20)) || slot.text.endsWith(":");
+      const hasStop = has(patterns.endsWithStop, slot.text.replace(/[*_]+$/, "").slice(-20)) || /[:;]$/.test(slot.text);
       if (hasStop) for (const later of run.slice(1)) later.continues = true;
       if (hasStop || mark.includes("#")) run = [];
     }
@@ -36,19 +40,24 @@ function subtitleDocument(text, isVtt) {
   const seconds = (time) => time.replace(",", ".").split(":").reduce((total, part) => 60 * total + Number(part), 0);
   const slots = [];
   let [inCue, isFirst, pause, ended, run] = [false, false, 0, 0, []];
-  (text.match(patterns.line) ?? []).forEach((line, index) => {
-    const timing = firstMatch(patterns.timing, line);
+  const lines = text.match(patterns.line) ?? [];
+  const timings = lines.map((line) => firstMatch(patterns.timing, line));
+  const endsUtterance = (line) => has(patterns.endsWithStop, line.replace(/<[^<>]*>/g, ""));
+  const isPunctuated = 4 * lines.filter(endsUtterance).length >= timings.filter(Boolean).length;
+  lines.forEach((line, index) => {
+    const [timing, bare] = [timings[index], line.replace(/[\r\n]+$/, "")];
     if (timing) [inCue, isFirst, pause, ended] = [true, true, seconds(timing[1]) - ended, seconds(timing[2])];
-    else if (line.includes("-->") && !inCue) throw `Line ${index + 1} has a damaged timing`;
-    inCue &&= Boolean(line.trim());
-    if (timing || !inCue) return slots.push(keptLine(line));
-    const bare = line.replace(/[\r\n]+$/, "");
+    else if (has(patterns.damagedTiming, line)) throw `Line ${index + 1} has a damaged timing`;
+    inCue &&= Boolean(bare || !isVtt);
+    const isLabel = timings[index + 1] && (/^\s*\d+\s*$/.test(bare) || !lines.at(index - 1).trim());
+    if (timing || isLabel || !inCue || !bare.trim()) return slots.push(keptLine(line));
     let [, before, body, after] = firstMatch(patterns.cueLine, bare);
-    if (body.includes("<")) [, before, body, after] = bare.match(/^([\s\-–]*)(.*?)(\s*)$/);
-    const continues = run.length && body && !/[\-–]|<v[ .]/.test(before) && !(isFirst && pause > constants.longestPause);
+    if (body.includes("<")) [, before, body, after] = firstMatch(patterns.cueWithTags, bare);
+    const begins = isFirst && (pause > constants.longestPause || (!isPunctuated && /^\p{Lu}/u.test(body)));
+    const continues = run.length && body && !begins && !has(patterns.newSpeaker, bare);
     const slot = { before, text: body, after: after + line.slice(bare.length), mustHaveText: isFirst, continues };
     run = continues ? [...run, slot] : [slot];
-    if (!body || has(patterns.endsWithStop, body.replace(/<[^<>]*>/g, "")) || run.length === constants.mostCueLines) run = [];
+    if (!body || endsUtterance(body) || /[\])]$/.test(body) || run.length === constants.mostCueLines) run = [];
     slots.push(slot);
     isFirst = false;
   });
@@ -56,10 +65,12 @@ function subtitleDocument(text, isVtt) {
   return documentOf(slots, isVtt);
 }
 
-function trimmed(cell) {
-  const text = cell.trim();
-  const start = cell.indexOf(text);
-  return { before: cell.slice(0, start), text, after: cell.slice(start + text.length) };
+function cells(line, isRow) {
+  return (isRow ? line.split(patterns.cellEdge) : [line]).flatMap((cell) => cell.split(patterns.breakTag).map((part, index) => {
+    const text = index % 2 || part === "|" ? "" : part.trim();
+    const start = part.indexOf(text);
+    return { before: part.slice(0, start), text, after: part.slice(start + text.length) };
+  }));
 }
 
 const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&nbsp;": "\xa0", "&lrm;": "\u200e", "&rlm;": "\u200f" };

@@ -24,7 +24,7 @@ function spansIn(text, { foreign, rareQuotes, quote, glossary, placeholders }, c
   const enclosing = (part) => part.match(patterns.enclosing)?.length ?? 0;
   const atEdges = sum([patterns.openingEdge, patterns.closingEdge].map((edge) => enclosing(text.match(edge)?.[0] ?? "")));
   return [
-    ...found(patterns.emoji, ""),
+    ...found(patterns.unread, ""),
     ...found(patterns.span),
     ...found(foreign, undefined, text.replace(patterns.span, (span) => "\0".repeat(span.length))),
     ...terms,
