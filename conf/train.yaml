@@ -68,7 +68,7 @@ bleu:
 
 speed:
   fast_path: true         # false hands freed memory back after every step on CPU: slower, with a lower peak
-  cuda_graphs: auto       # replay the training step as a CUDA graph: true | false | auto (for nmt's own models)
+  cuda_graphs: false      # replay the whole training step as a CUDA graph
   max_graphs: 48          # further shapes run uncaptured
 
 jobs:                     # how a sweep shares the machine

@@ -1,4 +1,4 @@
-"""A workbench for recurrent neural machine translation.
+"""A workbench for making a small translator.
 
 Public: the names below and those of `nmt.training` and `nmt.plugins`. Every other module is private.
 """

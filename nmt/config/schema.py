@@ -84,7 +84,7 @@ ADDED: dict[str, Any] = {
 # The same command once gave these other values, which the jobs of a stored sweep keep.
 CHANGED_DEFAULTS = {
     *("data.split_by", "data.batch_tokens", "model.scale_scores", "search.max_length", "search.max_length_ratio"),
-    *("trainer.max_epochs", "trainer.max_steps", "speed.cuda_graphs", "data.placeholders", "loss.sampled"),
+    *("trainer.max_epochs", "trainer.max_steps", "data.placeholders", "loss.sampled"),
 }
 NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.", "review_pairs", "prune")
 
@@ -327,7 +327,7 @@ class BleuConfig:
 @dataclass(frozen=True)
 class SpeedConfig:
     fast_path: Flag
-    cuda_graphs: Literal["auto"] | Flag
+    cuda_graphs: Flag
     max_graphs: Count
 
 
@@ -398,7 +398,7 @@ class Config:
             raise InputError("model.name must name the pretrained model")
         if self.model.tie_embeddings == "all" and not self.tokenizer.joint:
             raise InputError("model.tie_embeddings=all needs tokenizer.joint=true")
-        if self.speed.cuda_graphs is True and self.model.cell != "lstm":
+        if self.speed.cuda_graphs and self.model.cell != "lstm":
             raise InputError("speed.cuda_graphs needs model.cell=lstm")
 
     @property

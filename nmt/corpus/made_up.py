@@ -75,10 +75,8 @@ def pairs_with_placeholders(corpus: Corpus, count: int, generator: random.Random
         words = [(word, lexicon[word]) for word in _words(source) if word in lexicon and lexicon[word] in target]
         swaps += generator.sample(words, min(generator.choice((0, 1) if swaps else (1, 1, 2, 3, 4)), len(words)))
         for placeholder, (read, written) in zip(generator.sample(PLACEHOLDERS, len(PLACEHOLDERS)), swaps, strict=False):
-            new_source, new_target = (
-                with_replaced(source, read, placeholder),
-                with_replaced(target, written, placeholder),
-            )
+            new_source = with_replaced(source, read, placeholder)
+            new_target = with_replaced(target, written, placeholder)
             if new_source and new_target:
                 source, target = new_source, new_target
         if source != corpus.sources[row]:

@@ -217,9 +217,8 @@ class Routes:
             options = iter(await self._batcher.options(translator, sentences, alternatives))
             for place, paragraphs in zip(places, split, strict=True):
                 by_sentence = [next(options) for _ in sentences_in(paragraphs)]
-                for rank in range(
-                    max(map(len, by_sentence), default=1)
-                ):  # with each sentence's second choice, and so on
+                # The first alternative has each sentence's second choice, and so on.
+                for rank in range(max(map(len, by_sentence), default=1)):
                     texts = [choices[min(rank, len(choices) - 1)].text for choices in by_sentence]
                     versions[place].append(
                         await asyncio.to_thread(translator.written, documents[place], paragraphs, texts)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -70,13 +71,10 @@ def pretrained_checkpoint(
     start = settings.decoder_start_token_id if start is None else start
     tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
     _keep_rows(network, rows)
-    stored = json.dumps(
-        {key: x for key, x in json.loads(network.config.to_json_string(False)).items() if is_plain_setting(key)}
-    )
-    opening = rows.index(start) if start in rows else PAD
-    origin = PretrainedOrigin(
-        revision, _licence(name, revision), stored, len(rows), tied, opening, source.steering == "both", code_last
-    )
+    values = json.loads(network.config.to_json_string(use_diff=False))
+    stored = json.dumps({key: value for key, value in values.items() if is_plain_setting(key)})
+    opening, licence = rows.index(start) if start in rows else PAD, _licence(name, revision)
+    origin = PretrainedOrigin(revision, licence, stored, len(rows), tied, opening, source.steering == "both", code_last)
     config = replace(
         config,
         model=replace(config.model, pretrained=origin, tie_embeddings="all"),
@@ -88,12 +86,10 @@ def pretrained_checkpoint(
         model = Pretrained(config.model, len(rows), len(rows), network).eval()
     _check_output(name, network, model)
     log.info(f"{name}: licence {origin.licence or 'not stated'}, {len(rows):,} of its {settings.vocab_size:,} pieces")
-    lineage = [
-        {"name": Path(name).name if Path(name).exists() else name, "revision": revision, "licence": origin.licence}
-    ]
-    header = Header(
-        config, Tokenizers(source, target, (), (direction,)), "32-true", {}, Seen(), Seen(), None, {}, {}, lineage
-    )
+    public_name = Path(name).name if Path(name).exists() else name  # a card must hold no local path
+    lineage = [{"name": public_name, "revision": revision, "licence": licence}]
+    tokenizers = Tokenizers(source, target, (), (direction,))
+    header = Header(config, tokenizers, "32-true", {}, Seen(), Seen(), None, {}, {}, lineage)
     return Checkpoint(Path(name), header, model.state_dict(), 0, 0)
 
 
@@ -121,39 +117,44 @@ def _tokenizers(
     if getattr(theirs, "separate_vocabs", False):
         raise InputError(f"{theirs.name_or_path} has a vocabulary for each side, and nmt needs one for both")
     ids = theirs.get_vocab() | getattr(theirs, "lang_token_to_id", {})
-    pieces = {row: piece for piece, row in ids.items() if row < settings.vocab_size}
-    codes = {
-        next(filter(None, match.groups())): piece for piece in pieces.values() if (match := _CODE.fullmatch(piece))
-    }
-    if hasattr(theirs, "backend_tokenizer"):
-        splitters = [("tokenizers", theirs.backend_tokenizer.to_str())] * 2
-    elif models := [
-        getattr(theirs, x) for x in ("spm_source", "spm_target", "sp_model", "sp_model") if hasattr(theirs, x)
-    ]:
-        splitters = [("sentencepiece", base64.b64encode(x.serialized_model_proto()).decode()) for x in models[:2]]
-    elif type(theirs).__name__ == "ByT5Tokenizer":
-        splitters = [("bytes", "")] * 2
+    pieces = {row: piece for piece, row in sorted(ids.items(), key=itemgetter(1)) if row < settings.vocab_size}
+    splitter, models = _splitter(theirs)
+    if splitter == "bytes":
         pieces |= {row: f"<0x{ord(piece):02X}>" for row, piece in pieces.items() if len(piece) == 1}
+    codes = {match[match.lastindex or 0]: match[0] for match in map(_CODE.fullmatch, pieces.values()) if match}
+    reserved = {*theirs.all_special_tokens, *codes.values()}
+
+    rows = [theirs.pad_token_id, theirs.bos_token_id, theirs.eos_token_id, theirs.unk_token_id]
+    rows[BOS] = rows[PAD] if rows[BOS] is None else rows[BOS]  # a spare row, which is never read or written
+    vocabulary, special = list(SYMBOLS), set(rows)
+    is_wanted = _in_scripts_of(text) if text and splitter != "bytes" and SPACE in ids else bool
+    for row, piece in pieces.items():
+        if row not in special and piece not in SYMBOLS and (piece in reserved or is_wanted(piece)):
+            rows.append(row)
+            vocabulary.append(piece)
+
+    if "t5" in settings.model_type:
+        steering = "prompt"
+    else:
+        steering = "both" if codes and settings.model_type != "marian" else "target"
+    barred = [piece for piece in vocabulary[len(SYMBOLS) :] if piece in reserved]
+    source, target = (PretrainedTokenizer(splitter, model, vocabulary, barred, steering, codes) for model in models)
+    return rows, source, target
+
+
+def _splitter(theirs: Any) -> tuple[str, list[str]]:
+    """The library that cuts text into pieces, and its model for each side."""
+    if hasattr(theirs, "backend_tokenizer"):
+        return "tokenizers", [theirs.backend_tokenizer.to_str()] * 2
+    if type(theirs).__name__ == "ByT5Tokenizer":
+        return "bytes", ["", ""]
+    if hasattr(theirs, "spm_source"):
+        processors = [theirs.spm_source, theirs.spm_target]
+    elif hasattr(theirs, "sp_model"):
+        processors = [theirs.sp_model] * 2
     else:
         raise InputError(f"nmt cannot read a {type(theirs).__name__}, which {theirs.name_or_path} has")
-
-    special = [theirs.pad_token_id, theirs.bos_token_id, theirs.eos_token_id, theirs.unk_token_id]
-    special[BOS] = special[PAD] if special[BOS] is None else special[BOS]  # a spare row, which is never read or written
-    reserved = {*theirs.all_special_tokens, *codes.values(), *SYMBOLS}
-    is_wanted = _in_scripts_of(text) if text and splitters[0][0] != "bytes" and SPACE in ids else bool
-    others = [
-        row for row, piece in sorted(pieces.items()) if row not in special and (piece in reserved or is_wanted(piece))
-    ]
-    others = [row for row in others if pieces[row] not in SYMBOLS]
-    vocabulary = [*SYMBOLS, *map(pieces.__getitem__, others)]
-    kept_reserved = [piece for piece in vocabulary[len(SYMBOLS) :] if piece in reserved]
-    steering = (
-        "prompt" if "t5" in settings.model_type else "both" if codes and settings.model_type != "marian" else "target"
-    )
-    source, target = (
-        PretrainedTokenizer(*splitter, vocabulary, kept_reserved, steering, codes) for splitter in splitters
-    )
-    return special + others, source, target
+    return "sentencepiece", [base64.b64encode(each.serialized_model_proto()).decode() for each in processors]
 
 
 def _in_scripts_of(text: Sequence[Sequence[str]]) -> Callable[[str], bool]:

@@ -73,9 +73,8 @@ class Pretrained(Model):
                 settings, attn_implementation="eager", trust_remote_code=False
             )
         if not origin.tied:  # some classes tie these whatever their settings say
-            network.get_output_embeddings().weight = nn.Parameter(
-                network.get_output_embeddings().weight.detach().clone()
-            )
+            last_layer = network.get_output_embeddings()
+            last_layer.weight = nn.Parameter(last_layer.weight.detach().clone())
         self.network, self.output = network, Output(network)
         if config.lora:
             with extra("finetune", "model.lora"):
@@ -89,10 +88,8 @@ class Pretrained(Model):
         code, tokens = source[:, :1], source[:, 1:]
         if self.origin.code_last:  # the first mBART reads the source's code after EOS, and opens with the target's
             lengths = (tokens != PAD).sum(dim=1, keepdim=True)
-            tokens, opening = (
-                tokens.roll(-1, dims=1).masked_fill(tokens == PAD, PAD).scatter(1, lengths - 1, tokens[:, :1]),
-                code,
-            )
+            tokens = tokens.roll(-1, dims=1).masked_fill(tokens == PAD, PAD).scatter(1, lengths - 1, tokens[:, :1])
+            opening = code
         elif self.origin.opens_with_code:
             opening = torch.cat([torch.full_like(code, EOS), code], dim=1)
         else:
@@ -107,11 +104,11 @@ class Pretrained(Model):
 
     def step(self, tokens: Tensor, state: State) -> Step:
         transformers = import_transformers()
-        empty = transformers.DynamicCache(), transformers.DynamicCache()
-        cache = (
-            transformers.EncoderDecoderCache(state.cache) if state.cache else transformers.EncoderDecoderCache(*empty)
-        )
-        read = tokens.unsqueeze(1) if state.cache else state.opening
+        if state.cache:
+            read, cache = tokens.unsqueeze(1), transformers.EncoderDecoderCache(state.cache)
+        else:
+            empty = transformers.DynamicCache(), transformers.DynamicCache()
+            read, cache = state.opening, transformers.EncoderDecoderCache(*empty)
         decoded = self._decoded(read, state, cache=cache, use_cache=True, output_attentions=True)
         layers = zip(cache.self_attention_cache.layers, cache.cross_attention_cache.layers, strict=True)
         kept = [(own.keys, own.values, source.keys, source.values) for own, source in layers]

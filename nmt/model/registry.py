@@ -81,11 +81,6 @@ def unknown_names(config: ModelConfig) -> dict[str, list[str]]:
     return {key: known for key, known in tables.items() if getattr(config, key) not in known}
 
 
-def is_built_in(config: ModelConfig) -> bool:
-    kinds = ARCHITECTURES[config.architecture], ATTENTIONS[config.attention]
-    return all(kind.__module__.startswith("nmt.") for kind in kinds)
-
-
 def plugin_files(config: ModelConfig) -> list[Path]:
     """The files that define the model, if it is a user's, and then those beside them that they import from."""
     kinds = ARCHITECTURES[config.architecture], ATTENTIONS[config.attention]

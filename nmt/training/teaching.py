@@ -55,11 +55,8 @@ class Lesson:
         return ExtraConfig([str(self._sources), str(self._targets)], weight=self._extra.weight, tag=tag, synthetic=True)
 
     def direction_of(self, teacher: Models, main: Direction) -> Direction:
-        wanted = main.reversed() if self.is_backward else main
-        if not all(main.codes):  # the student's languages have no names
-            wanted = (
-                teacher.tokenizers.directions[0].reversed() if self.is_backward else teacher.tokenizers.directions[0]
-            )
+        named = main if all(main.codes) else teacher.tokenizers.directions[0]
+        wanted = named.reversed() if self.is_backward else named
         for direction in teacher.tokenizers.directions:
             if all(map(same_language, direction, wanted)) or (not self.is_backward and not any(direction.codes)):
                 return direction
@@ -67,36 +64,13 @@ class Lesson:
         raise InputError(f"data.extra.{self.name} needs a teacher that translates {' -> '.join(wanted)}{remedy}")
 
     def make(self, teacher: "Teacher", direction: Direction, shared_folder: str | None) -> None:
-        """Sampled sources vary more than a beam's, and so teach more (Edunov et al., 2018)."""
         given = self._parts / "given.txt"  # the run's own copy, so that a resumed one goes on with the same lines
-        if not given.exists():  # before format 3, the copy was the targets' file
-            write_lines(
-                given,
-                written_lines(self._targets)
-                if self._targets.exists()
-                else read_one_language(self.name, self._config.data),
-            )
-        changes = {"beam_size": self._config.teacher_beam} if self._config.teacher_beam else {}
-        search = teacher.models.search.changed(
-            {"sample": True, "seed": self._config.seed} if self.is_backward else changes
-        )
-        sentences, translations = written_lines(given), []  # type: list[str], list[str]
-        columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        with Progress(*columns, transient=True, disable=not sys.stdout.isatty()) as bar:
-            task = bar.add_task(f"Translating {self.name}", total=len(sentences))
-            while (first := len(translations)) < len(sentences):
-                if not (part := self._parts / f"{first}.txt").exists():
-                    some = sentences[first : first + _CHUNK]
-                    key = teacher.models.paths, direction, search, some
-                    write_lines(
-                        part, once(shared_folder, key, partial(teacher.translate, some, direction.target, search))
-                    )
-                translations += written_lines(part)
-                bar.update(task, completed=len(translations))
-                log.log(
-                    logging.INFO if bar.disable else logging.DEBUG,
-                    f"Translated {len(translations):,} of {len(sentences):,} lines of {self.name}",
-                )
+        if not given.exists():
+            is_older = self._targets.exists()  # before format 3, the copy was the targets' file
+            lines = written_lines(self._targets) if is_older else read_one_language(self.name, self._config.data)
+            write_lines(given, lines)
+        sentences = written_lines(given)
+        translations = self._translated(sentences, teacher, direction.target, shared_folder)
         pairs = [pair for pair in zip(sentences, translations, strict=True) if pair[1] and not _loops(*pair)]
         if not pairs:
             raise InputError(f"Each of the teacher's translations of data.extra.{self.name} loops or is cut off")
@@ -104,6 +78,28 @@ class Lesson:
         write_lines(self._targets, (pair[0] if self.is_backward else pair[1] for pair in pairs))
         write_lines(self._sources, (pair[1] if self.is_backward else pair[0] for pair in pairs))
         shutil.rmtree(self._parts)
+
+    def _translated(self, sentences: list[str], teacher: "Teacher", to: str, shared_folder: str | None) -> list[str]:
+        """Sampled sources vary more than a beam's, and so teach more (Edunov et al., 2018)."""
+        search = teacher.models.search
+        if self.is_backward:
+            search = search.changed({"sample": True, "seed": self._config.seed})
+        elif self._config.teacher_beam:
+            search = search.changed({"beam_size": self._config.teacher_beam})
+        translations: list[str] = []
+        columns = *Progress.get_default_columns(), MofNCompleteColumn()
+        with Progress(*columns, transient=True, disable=not sys.stdout.isatty()) as bar:
+            task = bar.add_task(f"Translating {self.name}", total=len(sentences))
+            while (first := len(translations)) < len(sentences):
+                if not (part := self._parts / f"{first}.txt").exists():
+                    some = sentences[first : first + _CHUNK]
+                    key = teacher.models.paths, to, search, some
+                    write_lines(part, once(shared_folder, key, partial(teacher.translate, some, to, search)))
+                translations += written_lines(part)
+                bar.update(task, completed=len(translations))
+                level = logging.INFO if bar.disable else logging.DEBUG
+                log.log(level, f"Translated {len(translations):,} of {len(sentences):,} lines of {self.name}")
+        return translations
 
 
 class Teacher:

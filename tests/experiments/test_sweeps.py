@@ -82,9 +82,8 @@ def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(co
         job(f"trainer.max_epochs={n}").path.name: {"trainer.max_epochs": n} for n in (9999, 1, 2)
     }
 
-    process = sweep(
-        corpus, "trainer.max_epochs=2,9999,1", "trainer.logger=true"
-    )  # other job numbers, the same settings
+    # Other job numbers, and the same settings
+    process = sweep(corpus, "trainer.max_epochs=2,9999,1", "trainer.logger=true")
     epochs = len(job("trainer.max_epochs=9999").status()["history"])
     wait_for(lambda: len(job("trainer.max_epochs=9999").status()["history"]) > epochs)
     process.send_signal(signal.SIGTERM)
