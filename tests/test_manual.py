@@ -25,13 +25,8 @@ def run_commands(page, *toy_size):
         variable = line[7:-1] if line.startswith("SMALL=") else variable
         line = re.sub(r"\$\(echo (\S+)\)", lambda found: str(*Path().glob(found[1])), line.replace("$SMALL", variable))
         program, *arguments = shlex.split(line, comments=True) or [""]
-        if (command := Path(program).name.removeprefix("nmt-")) in (
-            "train",
-            "translate",
-            "evaluate",
-            "compare",
-            "export",
-        ):
+        name, _, command = Path(program).name.partition("-")
+        if name == "nmt" and command != "serve":
             if command == "train":
                 arguments += tiny(*(one for one in arguments if "batch_tokens" in one), *SMALL, "search.beam_size=2")
             arguments += ["--no-page"] if command == "export" else []

@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from nmt.corpus.mixture import pairs_with_names, share_with_names
+from nmt.corpus.made_up import pairs_with_names, share_with_names
 from nmt.corpus.pairs import Corpus
+from nmt.text.spans import Alphabet
 
 
 def corpus_of(*pairs):
@@ -34,4 +35,6 @@ def test_scripts_without_capitals_get_numbers_alone():
 def test_a_name_counts_only_if_both_sides_have_it():
     kept = ("ᎠᏗᏍᎬᎢ Émile.", "Émile said."), ("costa 20€", "it costs €20")
     translated = ("Paolo dorme", "Paul sleeps"), ("no, in casa", "no, in the house"), ("A casa", "A house")
-    assert share_with_names(corpus_of(*kept, *translated)) == pytest.approx(2 / 5)
+    corpus = corpus_of(*kept, *translated)
+    assert share_with_names(corpus, Alphabet(("Latn",), "")) == pytest.approx(1 / 5)  # a number gets a placeholder
+    assert share_with_names(corpus, Alphabet(("Cher",), "")) == 0  # and so does a name in another script

@@ -129,6 +129,7 @@ def test_a_bad_value_is_refused_before_any_job_starts(values, cause):
     assert cause in call("train", "-m", values, "hydra.sweep.dir=sweep").error and not list(Path().glob("sweep/*/"))
 
 
+@pytest.mark.filterwarnings("ignore:The ``declarative_base")  # within Optuna
 def test_a_pruned_sweep_resumes_shares_its_work_and_can_be_finished(corpus, jobs_in_this_process, monkeypatch):
     learnt, train = [], Tokenizers.train
     monkeypatch.setattr(Tokenizers, "train", lambda *arguments: learnt.append(1) or train(*arguments))

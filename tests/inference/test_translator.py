@@ -80,5 +80,5 @@ def test_pictures_use_an_installed_font_that_has_the_script(monkeypatch):
 def test_a_notebook_shows_the_attention_between_words_as_text(both_ways):
     ((shown,),) = Translator.load(both_ways).translate_n_best(["ba <i>caca da"], attention=True)
     source, output, weights = shown.by_word()
-    assert source == ["ba", "<", "i", ">", "caca", "da", "<eos>"] and weights.sum(axis=1) == pytest.approx(1)
+    assert source == ["ba", "<i>", "caca", "da", "<eos>"] and weights.sum(axis=1) == pytest.approx(1)
     assert shown._repr_html_().count("<td title") == len(source) * len(output) and "<i>" not in shown._repr_html_()

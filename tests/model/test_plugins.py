@@ -34,12 +34,12 @@ def plug_in(monkeypatch, code):
     monkeypatch.setenv("NMT_PLUGINS", "my_models.py")
 
 
-def test_the_manuals_architecture_sweeps_resumes_evaluates_and_translates(trained, monkeypatch):
+def test_the_manuals_architecture_sweeps_resumes_evaluates_and_translates(trained, monkeypatch, jobs_in_this_process):
     assert len(ARCHITECTURE.splitlines()) < 80
     plug_in(monkeypatch, ARCHITECTURE)
     settings = f"data.path={trained.parent / 'pairs.tsv'}", "optimizer.name=muon", "trainer.max_epochs=1"
     models = "model.architecture=convgru", "model.options.kernel=3,5"
-    result = finish(start("train", "-m", *TINY, *settings, *models, "hydra.sweep.dir=sweep"))
+    result = call("train", "-m", *TINY, *settings, *models, "hydra.sweep.dir=sweep")
     assert result.code == 0, result.out
     small, large = sorted(Path("sweep").glob("model.options.kernel=*"))
     sizes = [read_json(job / "metrics.json")["model/parameters"] for job in (small, large)]

@@ -60,7 +60,8 @@ def test_auto_teaches_copying_where_validation_keeps_names_and_training_does_not
     write_pairs(Path("train.tsv"), [(a + in_train, b + in_train) for a, b in pairs[:100]])
     write_pairs(Path("val.tsv"), [(a + in_val, b + in_val) for a, b in pairs[100:]])
     config = load_config("experiment=auto", "data.train=train.tsv", "data.val=val.tsv", "data.joined=0")
-    assert sum(part.size for part in TranslationDataModule(config).parts[1:]) == added
+    parts = TranslationDataModule(config).parts[1:]
+    assert sum(part.size for part in parts if part.name != "placeholders") == added
 
 
 def test_auto_measures_the_corpus_from_python_too(corpus):

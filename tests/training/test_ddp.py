@@ -42,7 +42,7 @@ def test_two_ranks_give_one_processs_gradients_and_bleu():
     assert lines_of("one/test/hypotheses.txt") == lines_of("two/test/hypotheses.txt")
     assert first["val/perplexity"] == pytest.approx(second["val/perplexity"], rel=1e-5)
     assert lines_of("one/validation/hypotheses.txt") == lines_of("two/validation/hypotheses.txt")
-    assert len({path.name.split(".")[-2] for path in Path("two").glob("events.*")}) == 1  # named by process id
+    assert len({path.name.split(".")[-2] for path in Path("two").glob("events.*[0-9]")}) == 1  # named by process id
 
 
 def test_sigterm_to_the_first_rank_stops_both_and_one_has_nothing_to_validate(corpus):
