@@ -189,11 +189,13 @@ def _without_strays(units: list[Unit], output: list[_Written]) -> list[_Written]
     """A stand-in that was written twice, or garbled into further digits, must not pass for a number of the source."""
     spans = [column for column, unit in enumerate(units) if unit.kept is not None and unit.read]
     numbers = {number for column in spans for number in regex.findall(r"\d+", units[column].text)}
+    has_stand_ins = any(units[column].read.isdigit() for column in spans)
     kept: list[_Written] = []
     gap = ""
     for unit in output:
         is_echo = unit.text.isdigit() and (unit.text in numbers or unit.weights[spans].sum() >= SURE)
-        if not unit.is_kept and (is_echo or (len(unit.text) == 1 and unit.text in PLACEHOLDERS)):
+        is_decade = has_stand_ins and unit.text == "s" and not unit.gap and bool(kept) and kept[-1].is_kept  # "the 20s"
+        if not unit.is_kept and (is_echo or is_decade or (len(unit.text) == 1 and unit.text in PLACEHOLDERS)):
             gap = gap or unit.gap
             continue
         glued = kept and not unit.gap and (unit.is_kept or kept[-1].is_kept)

@@ -183,3 +183,7 @@ def test_a_heading_gets_no_stop_but_a_sentence_keeps_its_own():
 def test_a_term_that_the_model_knows_is_read_and_any_other_gets_a_placeholder():
     sentence = protector(placeholders=True, terms=[("casa", "home"), ("mansarda", "attic")])
     assert sentence.sentence("La casa ha una mansarda.").read == f"La casa ha una {PLACEHOLDERS[0]}."
+
+
+def test_a_stand_in_that_the_model_takes_for_a_decade_leaves_no_ending():
+    assert through("Costa 1200 euro.", "Costs 10s euros.") == "Costs 1200 euros."

@@ -87,10 +87,12 @@ function placeBetween(before, after, opens, within, room, units, output) {
 function withoutStrays(units, output) {
   const spans = range(0, units.length).filter((column) => units[column].kept !== undefined && units[column].read);
   const [numbers, kept] = [spans.flatMap((column) => units[column].text.match(/\p{Nd}+/gu) ?? []), []];
+  const hasStandIns = spans.some((column) => isDigits(units[column].read));
   let gap = "";
   for (const unit of output) {
     const isEcho = isDigits(unit.text) && (numbers.includes(unit.text) || sum(spans.map((column) => unit.weights[column])) >= constants.sure);
-    if (!unit.isKept && (isEcho || [...constants.placeholders].includes(unit.text))) {
+    const isDecade = hasStandIns && unit.text === "s" && !unit.gap && kept.at(-1)?.isKept;
+    if (!unit.isKept && (isEcho || isDecade || [...constants.placeholders].includes(unit.text))) {
       gap ||= unit.gap;
       continue;
     }
