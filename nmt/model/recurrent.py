@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from nmt.config.schema import ModelConfig
 from nmt.model.attention import ATTENTIONS, Memory, weighted_average
-from nmt.model.protocol import Embedding, Model, Step
+from nmt.model.protocol import Embedding, Model, Step, previous_tokens
 from nmt.text import PAD
 
 _SATURATION = 1e4  # its sigmoid is exactly 1, and it fits fp16
@@ -159,7 +159,7 @@ class Decoder(nn.Module):
     def first_state(self, last: list[Tensor]) -> State:
         raise NotImplementedError
 
-    def step(self, tokens: Tensor, state: State, memory: Memory) -> Step:
+    def step(self, embedded: Tensor, state: State, memory: Memory) -> Step:
         raise NotImplementedError
 
 
@@ -177,9 +177,9 @@ class BahdanauDecoder(Decoder):
         h, c = self.bridge(last)
         return State(h.tanh(), c.tanh(), fed=h.new_zeros(h.size(0), 0))
 
-    def step(self, tokens: Tensor, state: State, memory: Memory) -> Step:
+    def step(self, embedded: Tensor, state: State, memory: Memory) -> Step:
         context, weights = self.attention(state.h[:, -1], memory)
-        h, state = self.cells(torch.cat([self.embedding(tokens), context], dim=-1), state)
+        h, state = self.cells(torch.cat([embedded, context], dim=-1), state)
         return Step(self.narrow(self.dropout(torch.cat([h, context], dim=-1))), weights, state)
 
 
@@ -198,8 +198,8 @@ class LuongDecoder(Decoder):
         h, c = self.bridge(last)
         return State(h, c, fed=h.new_zeros(h.size(0), self.output.in_features))
 
-    def step(self, tokens: Tensor, state: State, memory: Memory) -> Step:
-        h, state = self.cells(torch.cat([self.embedding(tokens), state.fed], dim=-1), state)
+    def step(self, embedded: Tensor, state: State, memory: Memory) -> Step:
+        h, state = self.cells(torch.cat([embedded, state.fed], dim=-1), state)
         context, weights = self.attention(h, memory)
         output = self.dropout(self.squash(self.combine(torch.cat([h, context], dim=-1))))
         return Step(output, weights, state._replace(fed=output))
@@ -222,8 +222,7 @@ class LexicalShortcut(nn.Module):
         nn.init.constant_(self.g.bias, -2.0)  # copying starts out rare
         self.average: Callable[[Tensor, Tensor], Tensor] = weighted_average  # an export has a faster way
 
-    def forward(self, features: Tensor, attention: Tensor, embedded: Tensor) -> Tensor:
-        words = self.average(attention, embedded)
+    def forward(self, features: Tensor, words: Tensor) -> Tensor:
         return features + self.W(torch.tanh(words)) + self.g(features).sigmoid() * words
 
 
@@ -248,10 +247,23 @@ class Seq2Seq(Model):
 
     def step(self, tokens: Tensor, state: tuple[Memory, Tensor | None, State]) -> Step:
         memory, embedded, carried = state
-        features, attention, carried = self.decoder.step(tokens, carried, memory)
+        features, attention, carried = self.decoder.step(self.decoder.embedding(tokens), carried, memory)
         if self.lexical and attention is not None and embedded is not None:
-            features = self.lexical(features, attention, embedded)
+            features = self.lexical(features, self.lexical.average(attention, embedded))
         return Step(features, attention, (memory, embedded, carried))
+
+    def features(self, source: Tensor, target: Tensor) -> Tensor:
+        """What `step` gives at each position. Only what depends on the previous step stays in the loop."""
+        memory, embedded, carried = self.start(source)
+        outputs, attention = [], []
+        for previous in self.decoder.embedding(previous_tokens(target)).unbind(dim=1):
+            output, weights, carried = self.decoder.step(previous, carried, memory)
+            outputs.append(output)
+            attention.append(weights)
+        features = torch.stack(outputs, dim=1)
+        if self.lexical:
+            features = self.lexical(features, torch.stack(attention, dim=1) @ embedded)  # type: ignore[arg-type, operator]
+        return features
 
     @property
     def output(self) -> nn.Module:  # type: ignore[override]
