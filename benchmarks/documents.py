@@ -15,15 +15,9 @@ import sacrebleu
 from nmt import Translator
 from nmt.corpus.made_up import word_translations
 from nmt.corpus.pairs import Corpus
-from nmt.storage import written_lines
 
 MEMORY_ROWS = 100_000
 WORDS_ON_A_PAGE = 300
-
-
-def corpus_in(folder: Path) -> Corpus:
-    sources, references = (written_lines(folder / f"{side}.txt") for side in ("sources", "references"))
-    return Corpus(sources, [references])
 
 
 def write_pairs(path: Path, translator: Translator, pairs: Iterable[tuple[str, str]]) -> Path:
@@ -85,12 +79,14 @@ def glossary(run: Path, file: Path, sources: list[str], references: list[str], l
 
 def memory(run: Path, file: Path, sources: list[str]) -> None:
     translators, spent = (Translator.load(run), Translator.load(run, memory=file)), [0.0, 0.0]
-    for source in [sources[0], *sources]:
+    for translator in translators:
+        translator.translate_n_best(["A first call, which builds the index."])
+    for source in sources:
         for index, translator in enumerate(translators):
             start = time.process_time()
             translator.translate_n_best([source])
-            spent[index] += (time.process_time() - start) * (source is not sources[0])
-    print(f"A memory of {MEMORY_ROWS:,} adds {1000 * (spent[1] - spent[0]) / (len(sources) - 1):.1f} ms", flush=True)
+            spent[index] += time.process_time() - start
+    print(f"A memory of {MEMORY_ROWS:,} adds {1000 * (spent[1] - spent[0]) / len(sources):.1f} ms", flush=True)
 
 
 def long_files(translator: Translator, folder: Path, sources: list[str], sizes: list[int]) -> None:
@@ -119,10 +115,10 @@ def main() -> None:
     parser.add_argument("--pages", type=int, nargs="*", help="time Word files of these sizes instead")
     arguments = parser.parse_args()
     run, translator = arguments.run, Translator.load(arguments.run)
-    everything = corpus_in(run / "test")
+    everything = Corpus.read(run / "test")
     step = max(len(everything) // arguments.sentences, 1)
     sources, references = everything.sources[::step], everything.targets[::step]
-    lexicon = word_translations(corpus_in(run / "validation"))
+    lexicon = word_translations(Corpus.read(run / "validation"))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if arguments.pages:

@@ -97,7 +97,9 @@ def opennmt_decoding(python: str, folder: Path) -> tuple[float, list[str]]:
     """Sentences per second by its own clock, which leaves out loading, and its translations."""
     options = f"-src val.src -output out.txt -beam_size 5 -max_length 40 -batch_size {BATCH} -report_time"
     command = [python, "-m", "onmt.bin.translate", "-model", next(folder.glob(OPENNMT_CHECKPOINTS)).name]
-    log = _output([*command, *options.split(), *["-gpu", "0"] * GPU], folder)
+    if GPU:
+        options += " -gpu 0"
+    log = _output([*command, *options.split()], folder)
     lines = (folder / "out.txt").read_text(encoding="utf-8").splitlines()
     seconds = float(re.search(r"Total translation time \(s\): ([\d.]+)", log)[1])
     return len(lines) / seconds, lines

@@ -26,7 +26,7 @@ def grow(corpus: Path, size: int, path: Path) -> None:
         file.writelines(f"{line}\n" for line in lines)
 
 
-def prepare(size: int, folder: Path, overrides: list[str]) -> None:
+def prepare(size: int, overrides: list[str]) -> None:
     """All that a run does with its data before the first step."""
     from nmt import load_config
     from nmt.corpus.report import examine_corpus
@@ -60,7 +60,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"pairs.{arguments.format}")
             overrides = [f"data.path={path}", *arguments.overrides]
-            for action, *inputs in ((grow, arguments.corpus, size, path), (prepare, size, path.parent, overrides)):
+            for action, *inputs in ((grow, arguments.corpus, size, path), (prepare, size, overrides)):
                 process = multiprocessing.Process(target=action, args=inputs)  # so that each has a peak of its own
                 process.start()
                 process.join()

@@ -165,7 +165,9 @@ def main() -> None:
         saved, spare = folder / "model.ckpt", folder / "other.ckpt"
         rate = time_training("as given", arguments.data, arguments.steps, saved)
         memory = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB"
-        say("peak memory", memory + (f", GPU {torch.cuda.max_memory_reserved() / 2**30:.1f} GiB" * (DEVICE == "cuda")))
+        if DEVICE == "cuda":
+            memory += f", GPU {torch.cuda.max_memory_reserved() / 2**30:.1f} GiB"
+        say("peak memory", memory)
         theirs = None
         if arguments.tutorial:
             theirs = others.tutorial_training(arguments.tutorial, arguments.corpus, arguments.steps // 2)

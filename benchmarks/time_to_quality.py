@@ -44,7 +44,9 @@ def prepare(corpus: Path, folder: Path) -> None:
     (folder / "eole.vocab").write_text("".join(f"{piece}\t100\n" for piece in pieces), encoding="utf-8")
 
 
-def readings(name: str, command: list[str], folder: Path, pattern: str, minutes: float) -> Iterator[tuple[float, float]]:
+def readings(
+    name: str, command: list[str], folder: Path, pattern: str, minutes: float
+) -> Iterator[tuple[float, float]]:
     """Each number that the command prints under `pattern`, after the minutes at which it did."""
     began, environment = time.monotonic(), os.environ | {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

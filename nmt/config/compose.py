@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from nmt.config.choices import CONF_DIR, as_typed, keys_in_files, with_users_choices
-from nmt.config.parsing import assign, flatten, parse, unknown_key
+from nmt.config.parsing import assign, flatten, is_hub_name, parse, unknown_key
 from nmt.config.resolve import check_idle, give_way, idle_settings, with_stand_ins
 from nmt.config.schema import OPEN_GROUPS, Config
 from nmt.messages import InputError, one_line_errors
@@ -53,6 +53,8 @@ def plain(config: DictConfig, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Resolved values, with paths made absolute so that they hold from any folder."""
     values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
     for key, value in flatten(values).items():
+        if key in ("teacher", "checkpoint", "baseline") and isinstance(value, str) and is_hub_name(value):
+            continue
         if _PATH_KEY.fullmatch(key) or key == "model.name" and isinstance(value, str) and _exists(value):
             assign(values, key, _absolute(value))
     if all(isinstance(values.get(group), dict) for group in ("data", "trainer", "tokenizer")):  # of a training run

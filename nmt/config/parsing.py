@@ -3,6 +3,7 @@
 import difflib
 import io
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, is_dataclass
@@ -166,6 +167,12 @@ Duration = Annotated[
     ),
 ]
 Name = Annotated[str, Rule("a name of letters, digits, - and _", lambda name: bool(re.fullmatch(r"[\w-]+", name)))]
+
+
+def is_hub_name(location: str) -> bool:
+    """As in google-t5/t5-small, where the first part is no folder here."""
+    owner_and_name = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+(?<!\.ckpt)", location)
+    return owner_and_name is not None and not os.path.exists(owner_and_name[1])
 
 
 def first_device(accelerator: str, devices: object) -> str:

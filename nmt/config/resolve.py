@@ -70,8 +70,9 @@ def resolve(draft: Config, corpus: CorpusFacts, origin: Config | None = None, on
         values["model"] = asdict(origin.model) | dropouts
         subword_dropout = values["tokenizer"]["dropout"] if origin.tokenizer.name == "subword" else 0.0
         values["tokenizer"] = asdict(origin.tokenizer) | {"dropout": subword_dropout, "extend": draft.tokenizer.extend}
-        has_them = origin.data.placeholders  # a vocabulary gets its placeholders only as it is learnt
-        values["data"]["placeholders"] = has_them and (values["data"]["placeholders"] or has_them)
+        # A vocabulary gets its placeholders only as it is learnt, and a model that has them must go on copying them.
+        if not origin.data.placeholders or not values["data"]["placeholders"]:
+            values["data"]["placeholders"] = origin.data.placeholders
     return parse(Config, values)
 
 

@@ -392,7 +392,8 @@ class Config:
         to_distil = [name for name, extra in self.data.extra.items() if extra.sources]
         if to_distil and not self.teacher:
             raise InputError(f"data.extra.{to_distil[0]}.sources needs teacher=RUN, the model that translates it")
-        if self.teacher and not self.data.extra:
+        is_taught = any(extra.sources or extra.monolingual or extra.synthetic for extra in self.data.extra.values())
+        if self.teacher and not is_taught:
             raise InputError("teacher needs text to translate: +data.extra.NAME.sources=FILE")
         if self.model.architecture == "pretrained" and not self.model.name:
             raise InputError("model.name must name the pretrained model")

@@ -11,6 +11,9 @@ from nmt.corpus.pairs import Corpus
 from nmt.text import evenly
 from nmt.text.spans import OUTPUT_UNIT, PLACEHOLDERS, Alphabet, find_spans, with_replaced
 
+_FINAL_STOP = regex.compile(r"(?<=\w)\s?\p{Sentence_Terminal}$")
+_JOINED_AS_ONE = 0.8
+
 _KEPT_AS_IS = regex.compile(r"\p{Lu}[\p{L}\p{M}]+")
 _SMALL_WORD = regex.compile(r"\b\p{Ll}[\p{Ll}\p{M}]+\b")
 _NUMBERS, _ACRONYMS = 0.2, 0.1  # shares of the made-up names
@@ -23,11 +26,24 @@ _WITH_SPANS = 0.2  # the least share of the made-up pairs that comes from pairs 
 
 
 def joined_pairs(corpus: Corpus, count: int, generator: random.Random) -> Corpus:
-    """A model that has seen only short sentences stops early on a long one."""
-    groups = [generator.choices(range(len(corpus)), k=generator.choice((2, 3))) for _ in range(count)]
-    sides = corpus.sources, corpus.targets
-    sources, targets = ([" ".join(side[row] for row in rows) for rows in groups] for side in sides)
+    """A model that has seen only short sentences stops early on a long one.
+
+    Most lose the stops between their parts, or the model would learn that long text is many short sentences.
+    """
+    sources, targets = [], []
+    for _ in range(count):
+        rows = generator.choices(range(len(corpus)), k=generator.choice((2, 3)))
+        as_one = generator.random() < _JOINED_AS_ONE
+        sources.append(_joined([corpus.sources[row] for row in rows], as_one))
+        targets.append(_joined([corpus.targets[row] for row in rows], as_one))
     return Corpus(sources, [targets])
+
+
+def _joined(sentences: list[str], as_one: bool) -> str:
+    *earlier, last = sentences
+    if as_one:
+        earlier = [_FINAL_STOP.sub("", sentence) for sentence in earlier]
+    return " ".join([*earlier, last])
 
 
 def pairs_with_names(corpus: Corpus, count: int, generator: random.Random) -> Corpus:

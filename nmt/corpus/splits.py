@@ -39,9 +39,6 @@ class Splits:
         further = {f"tests.{name}": corpus for name, corpus in self.tests.items()}
         return {"train": self.train, "val": self.val, "test": self.test} | further
 
-    def fingerprint(self) -> dict[str, str]:
-        return {name: corpus.fingerprint() for name, corpus in self.by_name().items()}
-
     def export(self, folder: Path) -> None:
         for name, corpus in self.by_name().items():
             write_lines(folder / f"{name}.src", corpus.sources)

@@ -34,8 +34,11 @@ class Catalog:
                 raise InputError(
                     f"{mains[_listed(directions[0])]} and {location} both translate {' -> '.join(directions[0])}"
                 )
-            has_files = _listed(directions[0]) in (first := next(iter(mains)), first.reversed())
-            resources = models.resources(glossary, memory) if has_files else models.resources((), ())
+            first = next(iter(mains))
+            if _listed(directions[0]) in (first, first.reversed()):
+                resources = models.resources(glossary, memory, target_first=_listed(directions[0]) != first)
+            else:
+                resources = models.resources((), ())
             for stored in directions:
                 # A model's main direction goes before another's side one.
                 if stored == directions[0] or _listed(stored) not in self.translators:
@@ -58,6 +61,13 @@ class Catalog:
         other = other_language(text, self._codes)
         likeliest = [other] if other else likeliest_languages(text, self._codes, favoured=sources)
         return [{"confidence": round(100 * share, 1), "language": code} for code, share in likeliest]
+
+    def detect_each(self, texts: Sequence[str], target: str) -> list[dict[str, Any]]:
+        """One that seems to be in a language with no model, as a name or a short label may, goes with the whole."""
+        of_whole, into = self.detect(" ".join(texts), target)[0], self.code(target)
+        served = {into, *(source for source, written in self.translators if written == into)}
+        guesses = [self.detect(text, target)[0] for text in texts]
+        return [guess if guess["language"] in served else of_whole for guess in guesses]
 
     def translator(self, source: str, target: str) -> DocumentTranslator:
         if (direction := Direction(self.code(source), self.code(target))) not in self.translators:

@@ -17,7 +17,8 @@ from nmt.config.schema import MAX_SENTENCE_TOKENS, Config, SearchConfig
 from nmt.corpus.pairs import Corpus
 from nmt.deploy.web_page import offline_page, page_search
 from nmt.documents.resources import Resources
-from nmt.evaluation.outputs import Evaluation, HeldOut, best_search, calibrated, translated
+from nmt.evaluation.finishing import best_search, calibrated
+from nmt.evaluation.outputs import Evaluation, HeldOut, translated
 from nmt.evaluation.scores import SCORE_NAMES, names_to_print
 from nmt.experiments.runs import RunFolder
 from nmt.inference.checkpoint import Checkpoint, Header, load_checkpoint

@@ -27,7 +27,7 @@ from nmt.documents.hypertext import html_document
 from nmt.documents.lines import text_document
 from nmt.documents.markup import Document, plain
 from nmt.documents.sentences import Sentence
-from nmt.inference.documents import DocumentTranslator, is_doubtful, sentences_in
+from nmt.inference.documents import DocumentTranslator, confidence_unless_cut, is_doubtful, sentences_in
 from nmt.inference.engine import Translation
 from nmt.messages import InputError
 
@@ -194,36 +194,38 @@ class Routes:
         self, documents: list[Document], asked: Directed, alternatives: int
     ) -> list[tuple[list[bytes], Any]]:
         """For each, its translation and its alternatives, and the language that was detected."""
-        catalog, target = self._catalog, self._catalog.code(asked.target)
-        translators: list[DocumentTranslator | None] = []
-        detected: list[Any] = []
-        for document in documents:
-            if asked.source.lower() == "auto":
-                detected.append(catalog.detect(plain(" ".join(document.paragraphs))[:MOST_CHARACTERS], target)[0])
-                translators.append(catalog.translators.get((detected[-1]["language"], target)))  # type: ignore[call-overload]
+        sources = [asked.source] * len(documents)
+        detected: list[Any] = [None] * len(documents)
+        if asked.source.lower() == "auto":
+            texts = [plain(" ".join(document.paragraphs))[:MOST_CHARACTERS] for document in documents]
+            detected = self._catalog.detect_each(texts, asked.target)
+            sources = [guess["language"] for guess in detected]
+        versions: dict[int, list[bytes]] = {}
+        for source in dict.fromkeys(sources):
+            places = [place for place, language in enumerate(sources) if language == source]
+            some = [documents[place] for place in places]
+            if self._catalog.code(source) == self._catalog.code(asked.target):
+                written = [[document.write(document.paragraphs, None)] for document in some]
             else:
-                detected.append(None)
-                translators.append(
-                    None if catalog.code(asked.source) == target else catalog.translator(asked.source, target)
-                )
-        versions = [
-            [document.write(document.paragraphs, None)] if not by else []
-            for document, by in zip(documents, translators, strict=True)
-        ]
-        for translator in filter(None, dict.fromkeys(translators)):
-            places = [place for place, by in enumerate(translators) if by is translator]
-            split = await asyncio.to_thread(list, map(translator.split, (documents[place] for place in places)))
-            sentences = [sentence for paragraphs in split for sentence in sentences_in(paragraphs)]
-            options = iter(await self._batcher.options(translator, sentences, alternatives))
-            for place, paragraphs in zip(places, split, strict=True):
-                by_sentence = [next(options) for _ in sentences_in(paragraphs)]
-                # The first alternative has each sentence's second choice, and so on.
-                for rank in range(max(map(len, by_sentence), default=1)):
-                    texts = [choices[min(rank, len(choices) - 1)].text for choices in by_sentence]
-                    versions[place].append(
-                        await asyncio.to_thread(translator.written, documents[place], paragraphs, texts)
-                    )
-        return list(zip(versions, detected, strict=True))
+                written = await self._translated(some, self._catalog.translator(source, asked.target), alternatives)
+            versions |= zip(places, written, strict=True)
+        return [(versions[place], guess) for place, guess in enumerate(detected)]
+
+    async def _translated(
+        self, documents: list[Document], translator: DocumentTranslator, alternatives: int
+    ) -> list[list[bytes]]:
+        """The first alternative has each sentence's second choice, and so on."""
+        split = await asyncio.to_thread(list, map(translator.split, documents))
+        sentences = [sentence for paragraphs in split for sentence in sentences_in(paragraphs)]
+        options = iter(await self._batcher.options(translator, sentences, alternatives))
+        versions: list[list[bytes]] = []
+        for document, paragraphs in zip(documents, split, strict=True):
+            by_sentence = [next(options) for _ in sentences_in(paragraphs)]
+            versions.append([])
+            for rank in range(max(map(len, by_sentence), default=1)):
+                texts = [choices[min(rank, len(choices) - 1)].text for choices in by_sentence]
+                versions[-1].append(await asyncio.to_thread(translator.written, document, paragraphs, texts))
+        return versions
 
     async def _read(self, request: Request, schema: type[M], most_bytes: int = MOST_BYTES) -> M:
         """From JSON, or else from a form and the query string."""
@@ -292,7 +294,7 @@ def _texts(q: str | list[str]) -> list[str]:
 
 def _for_page(translation: Translation) -> dict[str, Any]:
     words, parts = translation.restored or ([], [(translation.text, -1)])
-    notes = {"confidence": translation.confidence, "from_memory": translation.from_memory}
+    notes = {"confidence": confidence_unless_cut(translation), "from_memory": translation.from_memory}
     return {"words": words, "parts": parts, "doubtful": is_doubtful(translation)} | notes
 
 

@@ -128,7 +128,8 @@ def _menu_items(block: list[_Token]) -> list[list[_Token]]:
         items[-1].append(token)
         if token.tag == "a":
             in_link = token.kind == "start" and not token.is_kept
-            items += [] if in_link else [[]]
+            if not in_link:
+                items.append([])
     return items if len(items) > 2 else [block]
 
 

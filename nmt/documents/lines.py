@@ -107,13 +107,14 @@ def text_document(text: str, markdown: Markdown | None = None) -> Document:
             run = [*run, slot] if slot.continues or is_full or runs_on else [slot]
             slots.append(slot)
             has_stop = ENDS_WITH_STOP.search(slot.text.rstrip("*_")[-20:]) or slot.text.endswith((":", ";"))
-            for later in run[1:] if has_stop else ():
-                later.continues = True
+            if has_stop:
+                for later in run[1:]:
+                    later.continues = True
             if has_stop or "#" in mark or (markdown and (slot.after.startswith("  ") or body.endswith("\\"))):
                 run = []
     if markdown:
-        return _document(slots, markdown.labels, _inert_in_markdown, _with_letters_unescaped)
-    return _document(slots, (), lambda _: str, str)
+        return _document(slots, _inert_in_markdown, _with_letters_unescaped, markdown.labels)
+    return _document(slots)
 
 
 def markdown_document(text: str) -> Document:
@@ -167,8 +168,8 @@ def subtitle_document(text: str, is_vtt: bool) -> Document:
     if text.strip() and not ended and not (is_vtt and text.startswith("WEBVTT")):
         raise InputError("it has no timings, such as 00:00:01,000 --> 00:00:02,000")
     if is_vtt:
-        return _document(slots, (), lambda _: partial(escape, quote=False), unescape)
-    return _document(slots, (), lambda _: str, str)
+        return _document(slots, lambda text, source: escape(text, quote=False), unescape)
+    return _document(slots)
 
 
 def _ends_utterance(line: str) -> bool:
@@ -194,17 +195,18 @@ def _with_letters_unescaped(text: str) -> str:
     return regex.sub(r"&#?\w+;", lambda name: letter if (letter := unescape(name[0])).isalpha() else name[0], text)
 
 
-def _inert_in_markdown(source: str) -> Callable[[str], str]:
+def _inert_in_markdown(text: str, source: str) -> str:
     """A sign that the model has added must not become markup."""
-    return lambda text: _MOVES_MARKDOWN.sub(lambda sign: sign[0] if sign[0] in source else f"\\{sign[0]}", text)
+    return _MOVES_MARKDOWN.sub(lambda sign: sign[0] if sign[0] in source else f"\\{sign[0]}", text)
 
 
 def _document(
     slots: list[Slot],
-    labels: Container[str],
-    escaping: Callable[[str], Callable[[str], str]],
-    decoded: Callable[[str], str],
+    escaped: Callable[..., str] = lambda text, source: text,
+    decoded: Callable[[str], str] = lambda text: text,
+    labels: Container[str] = (),
 ) -> Document:
+    """`escaped` and `decoded` turn text into the form's syntax and back. `labels` are the names of its links."""
     groups: list[list[Slot]] = []
     for slot in slots:
         if slot.continues:
@@ -217,9 +219,9 @@ def _document(
         lines: dict[int, str] = {}
         for group, paragraph, translation in zip(groups, paragraphs, translations, strict=True):
             if translation != paragraph.text:
-                escaped, previous = escaping(plain(paragraph.text)), ""
+                in_syntax, previous = partial(escaped, source=plain(paragraph.text)), ""
                 for slot, part in zip(group, _spread(translation, group), strict=True):
-                    previous = paragraph.written(part, escaped) or (previous if slot.must_have_text else "")
+                    previous = paragraph.written(part, in_syntax) or (previous if slot.must_have_text else "")
                     lines[id(slot)] = slot.before + previous + slot.after if previous else ""
                 if not lines[id(group[-1])] and not group[-1].after.endswith(("\n", "\r")):  # the text's last line
                     last = next(id(slot) for slot in reversed(group) if lines[id(slot)])
@@ -236,8 +238,8 @@ def _joined(group: list[Slot]) -> str:
 def _with_marks(text: str, labels: Container[str], decoded: Callable[[str], str]) -> Paragraph:
     paragraph, position = Paragraph(), 0
     in_spans = {place for span in SPAN.finditer(text) for place in range(span.start() + 1, span.end() - 1)}
-    stresses = [match for match in INLINE.finditer(text) if not (match["stress"] and match.start() in in_spans)]
-    last_of = {match["stress"]: match.start() for match in stresses}
+    signs = [match for match in INLINE.finditer(text) if not (match["stress"] and match.start() in in_spans)]
+    last_of = {match["stress"]: match.start() for match in signs}
 
     def add(between: str) -> None:
         for index, part in enumerate(regex.split(r"(\[[^\[\]]+\])", between) if labels else [between]):
@@ -246,7 +248,7 @@ def _with_marks(text: str, labels: Container[str], decoded: Callable[[str], str]
             else:
                 paragraph.add(decoded(part))
 
-    for match in stresses[: MOST_MARKS // 4]:
+    for match in signs[: MOST_MARKS // 4]:
         add(text[position : match.start()])
         position, sign = match.end(), match[0]
         if match["code"]:

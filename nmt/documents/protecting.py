@@ -11,7 +11,7 @@ import regex
 from nmt.documents.glossary import Glossary
 from nmt.documents.markup import CLOSE, KEEP, MARK, OPEN, kind_and_number, plain
 from nmt.text.normalize import clean
-from nmt.text.spans import APOSTROPHES, PLACEHOLDERS, QUOTES, UNIT, UNREAD, Alphabet, find_spans
+from nmt.text.spans import APOSTROPHES, PLACEHOLDERS, QUOTES, SPAN, UNIT, UNREAD, Alphabet, find_spans
 from nmt.text.tokenizers import Tokenizers
 
 # For a model without placeholders: numbers, since nearly every corpus has some, and its translations copy them.
@@ -56,6 +56,7 @@ class Protected(NamedTuple):
     in_capitals: bool = False
     is_heading: bool = False
     copied: str | None = None  # the translation, if there is nothing to translate
+    is_foreign: bool = False  # whether that is because its words are all in a script that the model lacks
 
 
 class _Span(NamedTuple):
@@ -113,7 +114,8 @@ class Protector:
                 text[end:start] for end, start in zip(ends, [*(x.start for x in spans), None], strict=True)
             )
         if not any(map(str.isalpha, words)) and not any(span.is_term for span in spans):
-            return Protected(clean(text), [], [], copied=marked)
+            is_foreign = bool(self.alphabet.foreign.search(SPAN.sub(" ", text)))
+            return Protected(clean(text), [], [], copied=marked, is_foreign=is_foreign)
         in_capitals = in_document and bool(SHOUTED.match(words))
         is_heading = in_document and bool(HEADING.match(text))
         if not (spans or marks or aligned or in_capitals or is_heading):

@@ -15,10 +15,15 @@ Pairs = list[tuple[str, str]]
 
 
 class Resources:
-    """The export's own pairs come first, and then the user's files, which are read anew when edited."""
+    """The export's own pairs come first, and then the user's files, which are read anew when edited.
 
-    def __init__(self, main: Direction, stored: dict[str, Pairs], files: dict[str, Sequence[Any]]) -> None:
-        self._main, self._stored = main, stored
+    With `target_first`, the files were made for the reverse direction, which matters if their columns have no names.
+    """
+
+    def __init__(
+        self, main: Direction, stored: dict[str, Pairs], files: dict[str, Sequence[Any]], target_first: bool = False
+    ) -> None:
+        self._main, self._stored, self._target_first = main, stored, target_first
         self._files = {kind: [Path(path).expanduser() for path in paths] for kind, paths in files.items()}
         self._read: dict[str, tuple[Any, Pairs]] = {}  # with the state of the files
         self._built: dict[tuple[str, Direction], Any] = {}
@@ -36,7 +41,10 @@ class Resources:
         files = (path if path.exists() else path.parent for path in paths)  # FILE/SHEET names a workbook's sheet
         state = [(file.stat().st_mtime_ns, file.stat().st_size) for file in files if file.is_file()]
         if kind not in self._read or self._read[kind][0] != state:
-            pairs = [pair for path in paths for pair in _read_pairs(path, kind, self._main)]
+            as_made = self._main.reversed() if self._target_first else self._main
+            pairs = [pair for path in paths for pair in _read_pairs(path, kind, as_made)]
+            if self._target_first:
+                pairs = [(source, target) for target, source in pairs]
             self._read[kind] = state, [*((source, target) for source, target in self._stored.get(kind, [])), *pairs]
             self._built = {key: built for key, built in self._built.items() if key[0] != kind}
         if direction in (None, self._main):

@@ -10,6 +10,7 @@ import regex
 from nmt.documents.markup import plain
 from nmt.documents.protecting import Mark, Protected, Unit
 from nmt.text.spans import LETTER, OUTPUT_UNIT, PLACEHOLDERS
+from nmt.text.subwords import LATER_BYTE
 
 SURE = 0.5  # the attention from which a word counts as the translation of a stand-in
 LIKELY = 0.2  # and from which it at least shows the place
@@ -17,7 +18,7 @@ LIKELY = 0.2  # and from which it at least shows the place
 # Two characters that would read as one word or number. Letters may follow a number, as in 12th.
 WOULD_MERGE = regex.compile(rf"^(?:\d\d|[A-Za-z]\d|{LETTER}{LETTER})$")
 
-_BYTE, _LATER_BYTE = regex.compile("<0x[0-9A-F]{2}>"), regex.compile("<0x[89AB][0-9A-F]>")
+_BYTE = regex.compile("<0x[0-9A-F]{2}>")
 
 
 class Restored(NamedTuple):
@@ -82,10 +83,10 @@ def _is_word(text: str) -> bool:
 
 def _overlaps(units: Sequence[str], tokens: Sequence[str]) -> np.ndarray:
     """[units, tokens]: the share of each token that lies in each unit. Both spell one text, or nearly."""
-    lengths = [int(not _LATER_BYTE.fullmatch(x)) if _BYTE.fullmatch(x) else len(x.replace("▁", "")) for x in tokens]
+    lengths = [int(not LATER_BYTE.fullmatch(x)) if _BYTE.fullmatch(x) else len(x.replace("▁", "")) for x in tokens]
     unit_ends = np.cumsum([0, *(len(unit.replace(" ", "")) for unit in units)])
     scale = unit_ends[-1] / max(sum(lengths), 1)
-    starts = np.cumsum([0, *lengths])[:-1] - [bool(_LATER_BYTE.fullmatch(token)) for token in tokens]
+    starts = np.cumsum([0, *lengths])[:-1] - [bool(LATER_BYTE.fullmatch(token)) for token in tokens]
     sizes = np.maximum(lengths, 1)  # a lone space goes with what follows
     inside = np.minimum(unit_ends[1:, None], (starts + sizes) * scale) - np.maximum(
         unit_ends[:-1, None], starts * scale
@@ -134,7 +135,7 @@ def _put_missing(units: list[Unit], column: int, output: list[_Written]) -> None
     numbers = [row for row in free if output[row].text.isdigit() and output[row].weights[column] >= LIKELY]
     best = max(numbers or free, key=lambda row: output[row].weights[column], default=None)
     weight = 0.0 if best is None else output[best].weights[column]
-    is_word = bool(span.read) and span.read != '"' or _is_word(str(span.kept))
+    is_word = span.read not in ("", '"') or _is_word(str(span.kept))
     if best is not None and weight >= LIKELY and span.is_term and span.read == span.text:
         scores = [unit.weights[column] - weight / 2 if row in free else -np.inf for row, unit in enumerate(output)]
         _replace(_best_stretch(scores), units, column, output)
@@ -201,7 +202,10 @@ def _without_strays(units: list[Unit], output: list[_Written]) -> list[_Written]
         glued = kept and not unit.gap and (unit.is_kept or kept[-1].is_kept)
         if glued and WOULD_MERGE.match(plain(kept[-1].text)[-1:] + plain(unit.text)[:1]):
             gap = " "
-        unit.gap = unit.gap or (gap if unit.is_word else "") if kept else ""
+        if not kept:
+            unit.gap = ""
+        elif unit.is_word and not unit.gap:
+            unit.gap = gap
         kept.append(unit)
         gap = ""
     return kept

@@ -122,14 +122,17 @@ class _WordParagraph:
         field: list[Any] = []  # its instruction, until its result begins
         for child in parent:
             if _name(child) in _CONTAINERS:
-                yield from [("point", field, b"")] if field else []
+                if field:
+                    yield "point", field, b""
                 field = []
                 yield "open", _Container(child), b""
                 yield from self._items(child)
                 yield "close", _Container(child), b""
             elif _name(child) != "r" and not _name(child).endswith("Pr") and _name(child) not in _DROPPED:
                 yield "point", [child], b""
-            for inner in child if _name(child) == "r" else ():
+            if _name(child) != "r":
+                continue
+            for inner in child:
                 name, properties = _name(inner), child.find(f"{self._w}rPr")
                 stage = inner.get(f"{self._w}fldCharType")
                 if name == "rPr" or name in _DROPPED:

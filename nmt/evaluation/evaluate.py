@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nmt.config.compose import draft_config
-from nmt.config.parsing import Files, Name, assign, first_device, flatten, parse
+from nmt.config.parsing import Files, Name, assign, first_device, flatten, is_hub_name, parse
 from nmt.config.schema import READING_KEYS, Config, EvaluateConfig, ExtraConfig, as_list
 from nmt.corpus.checks import is_reordered, stretches_out_of_step
 from nmt.corpus.columns import languages_in_names
@@ -56,20 +56,29 @@ def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
 
 def _test_sets(settings: EvaluateConfig, models: Models | None) -> dict[str, dict[str, Any]]:
     """The `data` settings of each, by its name. The main one has none."""
-    typed, further = settings.data, parse(dict[str, Files], settings.data["tests"], "data.tests")
-    for name in further:
+    data, typed_sets = settings.data, parse(dict[str, Files], settings.data["tests"], "data.tests")
+    for name in typed_sets:
         parse(Name, name, "The NAME in data.tests.NAME")
-    stored = models.settings["data"] if models and models.split is not None and not typed["test"] else {}
-    own = stored.get("tests", {})
-    has_main = typed["test"] or settings.split == "val" or not (further or own)
-    has_main = has_main or stored.get("test") or (not stored.get("train") and stored and stored["ratios"][2])
-    sets = {"": typed | {"tests": {name: further.get(name, own[name]) for name in own}}} if has_main else {}
-    if settings.split == "test" and models and own:
-        main = models.tokenizers.directions[0]
-        reading = {key: stored[key] for key in READING_KEYS if key != "max_examples"} | _given(typed)
-        if not is_steered(models, settings) or _direction(models, settings) == main:
-            sets |= {name: typed | reading | {"test": further.get(name, own[name]), "tests": {}} for name in own}
-    return sets | {name: typed | {"test": further[name], "tests": {}} for name in further if name not in own}
+    stored = models.settings["data"] if models and models.split is not None and not data["test"] else {}
+    stored_sets = {name: typed_sets.get(name, files) for name, files in stored.get("tests", {}).items()}
+    sets = {}
+    if data["test"] or settings.split == "val" or not (typed_sets or stored_sets) or _has_test_split(stored):
+        sets[""] = data | {"tests": stored_sets}
+    if settings.split == "test" and models and stored_sets:
+        reading = {key: stored[key] for key in READING_KEYS if key != "max_examples"} | _given(data)
+        if not is_steered(models, settings) or _direction(models, settings) == models.tokenizers.directions[0]:
+            for name, files in stored_sets.items():
+                sets[name] = data | reading | {"test": files, "tests": {}}
+    for name, files in typed_sets.items():
+        if name not in stored_sets:
+            sets[name] = data | {"test": files, "tests": {}}
+    return sets
+
+
+def _has_test_split(stored: dict[str, Any]) -> bool:
+    if not stored:
+        return False
+    return bool(stored["test"] or (not stored["train"] and stored["ratios"][2]))
 
 
 def _file_for_each(sets: dict[str, Any], key: str, files: str | list[str] | None) -> list[str | None]:
@@ -177,10 +186,8 @@ def _is_output_file(location: str) -> bool:
 
 def load_named_models(locations: list[str], direction: Direction) -> Models:
     """As `load_models`, but one location may also be a pretrained model, which then translates in this direction."""
-    path = Path(locations[0])
-    name = short_path(path)  # as it was typed
-    on_the_hub = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not path.parent.exists() and path.suffix != ".ckpt"
-    if locations[1:] or not (on_the_hub or (path / "config.json").is_file()):
+    name = locations[0]
+    if len(locations) > 1 or not (is_hub_name(name) or Path(name, "config.json").is_file()):
         return load_models(locations)
     from nmt.inference.hub import pretrained_checkpoint  # only now, as it needs torch
 

@@ -40,8 +40,10 @@ def effects(board: Leaderboard) -> list[Effect]:
     if any(entry.state == "pruned" for entry in board.entries):
         scores = {entry: entry.rungs[min(entry.rungs)][tag] for entry in board.entries if entry.rungs}
     scores = scores or {entry: entry.metrics[tag] for arm in board.arms if arm.is_trained for entry in arm.entries}
+    if len(set(scores.values())) < 2:
+        return []
     results = []
-    for key in board.keys if len(set(scores.values())) > 1 else ():
+    for key in board.keys:
         groups: dict[str, list[float]] = {}
         for name, score in zip(_value_names(list(scores), key), scores.values(), strict=True):
             groups.setdefault(name, []).append(score)

@@ -2,8 +2,11 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
+
+from matplotlib.figure import Figure
 
 from nmt.evaluation.scores import name_of_tag
 from nmt.experiments.analysis import curves_figure, data_curves, data_figure, effects, last_doubling
@@ -30,17 +33,20 @@ class Comparison:
 
     def write_page(self, folder: Path, with_figure_files: bool = False) -> None:
         board, figures = self._board, {}
-        drawings = [
-            ("curves", board.started_arms and curves_figure(board), ["curves.pdf", "leaderboard.png"]),
-            ("data", self._data_curves and data_figure(self._data_curves), ["data_size.pdf"]),
-        ]
-        for name, drawing, files in drawings:
-            if drawing:
-                with drawing as figure:  # type: ignore[attr-defined]
-                    figures[name] = inline_svg(figure)
+
+        def drawn(drawing: AbstractContextManager[Figure], *file_names: str) -> str:
+            with drawing as figure:
+                svg = inline_svg(figure)
+                if with_figure_files:
                     figure.set_layout_engine("none")  # it stays as it is laid out now
-                    for file in files if with_figure_files else ():
-                        save(figure, folder / file)
+                    for name in file_names:
+                        save(figure, folder / name)
+            return svg
+
+        if board.started_arms:
+            figures["curves"] = drawn(curves_figure(board), "curves.pdf", "leaderboard.png")
+        if self._data_curves:
+            figures["data"] = drawn(data_figure(self._data_curves), "data_size.pdf")
         page = render(
             "experiments/leaderboard.html",
             title=folder.resolve().name,
@@ -90,9 +96,10 @@ class Comparison:
         if any(tied):
             score = name_of_tag(board.ranked_by)
             log.info(f"~ cannot be told from the best run (paired bootstrap on validation {score}, p >= 0.05)")
-        for name in (
-            name for name in scores if name.removeprefix("test/") not in TABLE_SCORES
-        ):  # the table gives those
+        in_table = {f"test/{column.score}" for column in self._table.columns}  # which gives their signatures
+        for name in scores:
+            if name in in_table:
+                continue
             for signature in dict.fromkeys(filter(None, (entry.metrics.get(f"{name}_signature") for entry in entries))):
                 log.info(f"{name}: {signature}")
         full_rows = [[*row, is_tied, x.folder.path] for row, is_tied, x in zip(rows, tied, entries, strict=True)]

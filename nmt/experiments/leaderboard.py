@@ -21,6 +21,7 @@ from nmt.evaluation.scores import ranking_key, sacrebleu_scorers, tokenizer_in
 from nmt.evaluation.significance import SIGNIFICANCE_LEVEL, Resampled, paired_p_value
 from nmt.evaluation.stored import StoredOutput
 from nmt.experiments.runs import OUTDATED, RunFolder
+from nmt.experiments.shared_work import SHARED_PREFIX
 from nmt.messages import InputError, command
 
 # Where a config group's choice shows among the settings.
@@ -329,10 +330,9 @@ def _result_folders(folder: Path) -> Iterator[Path]:
         holds_results = "config.yaml" in files or "status.json" in files
         if "status.json" in files or (holds_results and {"metrics.json", "train.log"} & {*files}):
             yield Path(root)
-        # Below a run lie its own parts, but it may also be where other runs were put.
-        skipped = (
-            (OUTDATED, "back-translation", "distillation", "checkpoints", "test", "validation")
-            if holds_results
-            else (OUTDATED,)
-        )
-        inner[:] = sorted(name for name in inner if name not in skipped and not name.startswith(".shared-"))
+        skipped = {OUTDATED}
+        if holds_results:  # below a run lie its own parts, but it may also be where other runs were put
+            run = RunFolder(Path(root))
+            parts = run.back_translation, run.distillation, run.best.parent, run.validation
+            skipped |= {"test", *(part.name for part in parts)}
+        inner[:] = sorted(name for name in inner if name not in skipped and not name.startswith(SHARED_PREFIX))

@@ -34,9 +34,8 @@ COMMAND = [sys.executable, "-P", "-m", "nmt.cli.train"]
 _NOT_SETTINGS = ("hydra.", "hydra/", "jobs.", "sweep=", "cluster=", "resume=", "prune=")
 
 # How long and where a run trains, and where its corpus now lies. Anything else would make it another experiment.
-_MAY_CHANGE = (
-    *("trainer.", "speed.", "early_stopping.", "test", "save_every_minutes", "review_pairs"),
-    *("data.path", "data.train", "data.val", "data.test", "data.encoding"),
+_MAY_CHANGE = re.compile(
+    r"(trainer|speed|early_stopping)\..+|test|save_every_minutes|review_pairs|data\.(path|train|val|test|encoding)"
 )
 _EXTRA_FILE = re.compile(r"data\.extra\.[^.]+\.(path|val|monolingual|sources)|data\.tests\.[^.]+")
 # A run's folder may come from anyone. What imports code, or writes outside the folder, counts only when typed.
@@ -207,7 +206,7 @@ def resumed_job(typed: dict[str, Any], overrides: list[str]) -> Job:
     changes = {}
     for override in reproducing(overrides):
         key = override_key(override)
-        if key in new and (key.startswith(_MAY_CHANGE) or (old.get(key) and _EXTRA_FILE.fullmatch(key))):
+        if key in new and (_MAY_CHANGE.fullmatch(key) or (old.get(key) and _EXTRA_FILE.fullmatch(key))):
             assign(values, key, new[key])
             values["auto"] = [open_key for open_key in values["auto"] if open_key != key]
         elif not key.startswith(_ONLY_IF_TYPED):

@@ -19,16 +19,16 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_PREFIX = ".shared-"
+SHARED_PREFIX = ".shared-"
 
 
 @contextmanager
 def new_shared_folder(sweep: Path) -> Iterator[Path]:
     """It is private and new, so its pickles are this command's own, wherever the sweep's folder came from."""
-    for left_by_a_kill in sweep.glob(f"{_PREFIX}*/in-use"):
+    for left_by_a_kill in sweep.glob(f"{SHARED_PREFIX}*/in-use"):
         with suppress(Timeout, OSError), FileLock(left_by_a_kill, timeout=0):
             shutil.rmtree(left_by_a_kill.parent)
-    temporary = tempfile.TemporaryDirectory(prefix=_PREFIX, dir=sweep, ignore_cleanup_errors=True)
+    temporary = tempfile.TemporaryDirectory(prefix=SHARED_PREFIX, dir=sweep, ignore_cleanup_errors=True)
     with temporary as folder, FileLock(Path(folder, "in-use")):
         yield Path(folder)
 

@@ -62,7 +62,9 @@ class Supervisor:
         if not any(job.folder.last.exists() for job in jobs):  # a stored sweep goes on as it began
             refuse_idle_keys(list(self._requests.values()), self.swept_keys)
         method = jobs[0].values["prune"]
-        rungs = RUNGS[method] if method and import_optuna() else ()
+        if method:
+            import_optuna()  # so that its absence is told before any job starts
+        rungs = RUNGS[method] if method else ()
         jobs = list(self._unfinished(jobs, bool(method)))
         self._enlist(jobs, first_number=len(stored))
         with self._heartbeat(), new_shared_folder(self.folder) as shared:
@@ -113,8 +115,10 @@ class Supervisor:
         """Lists the jobs in their folders, and tells TensorBoard what sets all of the sweep's jobs apart."""
         for number, job in enumerate(jobs, start=first_number):
             if job.folder.state() not in ("running", "paused"):
-                is_new = not self.is_search and not job.folder.status()
-                job.record(state="waiting", error=None, **{"order": number} if is_new else {})
+                status: dict[str, Any] = {"state": "waiting", "error": None}
+                if not self.is_search and not job.folder.status():
+                    status["order"] = number
+                job.record(**status)
         board = Leaderboard([self.folder])
         keys = dict.fromkeys([*map(setting_key, self.swept_keys), *board.keys])
         logged = [entry for entry in board.entries if entry.settings.get("trainer.logger") is not False]
@@ -125,7 +129,8 @@ class Supervisor:
         watches: list[_Watch] = []
         try:
             for job in jobs:
-                watches += self._attempt(job, len(jobs))
+                if started := self._attempt(job, len(jobs)):
+                    watches.append(started)
             while watches:
                 in_line = [watch for watch in watches if watch.attempt.awaits_device][:_NEXT_IN_LINE]
                 for watch in [watch for watch in watches if not watch.attempt.awaits_device] + in_line:
@@ -141,16 +146,16 @@ class Supervisor:
             for watch in watches:
                 watch.attempt.close()
 
-    def _attempt(self, job: Job, job_count: int) -> list["_Watch"]:
+    def _attempt(self, job: Job, job_count: int) -> "_Watch | None":
         try:
             if job.folder.state() == "paused":
                 job.record(state="waiting")
             if self._cluster:
-                return [_Watch(self._cluster.submit(job))]
-            return [_Watch(LocalAttempt(job, max(len(available_cores()) // job_count, 1)))]
+                return _Watch(self._cluster.submit(job))
+            return _Watch(LocalAttempt(job, max(len(available_cores()) // job_count, 1)))
         except (InputError, OSError) as error:
             _fail(job, error)
-            return []
+            return None
 
     def _write_page(self) -> None:
         from nmt.experiments.comparison import Comparison  # only now, to keep the start quick

@@ -65,8 +65,8 @@ class Column(NamedTuple):
         return f"{self.test_set} {self.score_name}"
 
     def is_best(self, arm: Arm) -> bool:
-        merits = {other: merit(self.score, cell.mean) for other, cell in self.cells.items()}
-        return len(merits) > 1 and merits.get(arm) == max(merits.values())
+        by_arm = {other: merit(self.score, cell.mean) for other, cell in self.cells.items()}
+        return len(by_arm) > 1 and by_arm.get(arm) == max(by_arm.values())
 
 
 class _Tested(NamedTuple):

@@ -1,6 +1,5 @@
 """Running a pretrained model under CTranslate2, which is several times as fast as torch. A teacher does so."""
 
-import logging
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +12,6 @@ from nmt.config.schema import MAX_SENTENCE_TOKENS, SearchConfig
 from nmt.inference.checkpoint import Checkpoint
 from nmt.search.decoding import length_limits
 from nmt.text import BOS, EOS, PAD, SYMBOLS, UNK
-
-log = logging.getLogger(__name__)
 
 _TOKENS_AT_ONCE = 2048
 
@@ -56,7 +53,6 @@ class Converted:
         code, *before = tokenizers.tag_ids(to)
         sources = [[*row, EOS, *before] if origin.code_last else [*before, *row, EOS] for row in ids]
         opening = [names[code]] if origin.opens_with_code else []
-        sampling = {"beam_size": 1, "sampling_topk": 16} if search.sample else {"beam_size": search.beam_size}
         results = self._translator.translate_batch(
             [[names[index] for index in row] for row in sources],
             [opening] * len(sources) if opening else None,
@@ -66,7 +62,7 @@ class Converted:
             length_penalty=search.length_penalty,
             max_decoding_length=int(length_limits(np.array([max(map(len, ids))]), search)[0]) + 2,
             suppress_sequences=[[names[index]] for index in tokenizers.unwritable],
-            **sampling,
+            beam_size=search.beam_size,
         )
         return [[self._names.ids[x] for x in result.hypotheses[0] if x not in opening] for result in results]
 

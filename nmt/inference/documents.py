@@ -27,7 +27,7 @@ class Doubt(NamedTuple):
 
     source: str
     translation: str
-    confidence: float | None
+    confidence: float | None  # None if it was cut off
 
 
 class DocumentTranslator:
@@ -48,7 +48,7 @@ class DocumentTranslator:
             for sentence, (best,) in zip(some, self.options(some), strict=True):
                 texts[sentence] = best.text
                 if is_doubtful(best):
-                    doubts.append(Doubt(plain(sentence.text), plain(best.text), best.confidence))
+                    doubts.append(Doubt(plain(sentence.text), plain(best.text), confidence_unless_cut(best)))
             if progress:
                 progress(len(texts), len(sentences))
         written = self.written(document, paragraphs, [texts[sentence] for sentence in sentences_in(paragraphs)])
@@ -117,3 +117,8 @@ def sentences_in(paragraphs: list[Pieces]) -> list[Sentence]:
 
 def is_doubtful(translation: Translation) -> bool:
     return translation.cut_short or (translation.confidence is not None and translation.confidence < DOUBTFUL)
+
+
+def confidence_unless_cut(translation: Translation) -> float | None:
+    """A model may be sure of every word of a translation that lacks its end."""
+    return None if translation.cut_short else translation.confidence

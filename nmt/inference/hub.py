@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 from nmt.config.schema import Config, PretrainedOrigin
-from nmt.corpus.pairs import Seen
 from nmt.inference.checkpoint import Checkpoint, Header
 from nmt.messages import InputError
 from nmt.model.pretrained import Pretrained, import_transformers, is_plain_setting
@@ -32,7 +31,7 @@ _WITHOUT_REMOTE_CODE = {"trust_remote_code": False}
 
 
 @dataclass(frozen=True)
-class Size:
+class ModelSize:
     """Of the model as it will be trained."""
 
     parameters: int
@@ -44,7 +43,7 @@ def pretrained_checkpoint(
     config: Config,
     direction: Direction,
     text: Sequence[Sequence[str]] = (),
-    check_size: Callable[[Size], None] | None = None,
+    check_size: Callable[[ModelSize], None] | None = None,
 ) -> Checkpoint:
     """With `text`, the vocabulary keeps only the scripts of those sides. `check_size` comes before the weights do."""
     name, transformers = str(config.model.name), import_transformers()
@@ -53,28 +52,37 @@ def pretrained_checkpoint(
         if type(settings) not in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING or not settings.is_encoder_decoder:
             raise InputError(f"{name} is a {settings.model_type} model, and not a sequence-to-sequence translator")
         revision = getattr(settings, "_commit_hash", None)
-        theirs = transformers.AutoTokenizer.from_pretrained(name, revision=revision, **_WITHOUT_REMOTE_CODE)
-    rows, source, target = _tokenizers(theirs, settings, text)
+        hf_tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision, **_WITHOUT_REMOTE_CODE)
+    rows, source, target = _tokenizers(hf_tokenizer, settings, text)
     if source.steering != "target" and not all(direction.codes):
         raise InputError(f"{name} must be told the languages: set data.source_lang and data.target_lang")
     if check_size:
         with torch.device("meta"):
             empty = transformers.AutoModelForSeq2SeqLM.from_config(settings)
         table = empty.get_input_embeddings().weight
-        check_size(Size(empty.num_parameters() - table[len(rows) :].numel(), len(rows) * table.size(1), settings))
+        check_size(ModelSize(empty.num_parameters() - table[len(rows) :].numel(), len(rows) * table.size(1), settings))
     with _explained(name):
         options = {"revision": revision, "dtype": torch.float32, "attn_implementation": "eager"}
         network = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, **options, **_WITHOUT_REMOTE_CODE).eval()
 
-    code_last = type(theirs).__name__ == "MBartTokenizer"
+    code_last = type(hf_tokenizer).__name__ == "MBartTokenizer"
     start = network.generation_config.decoder_start_token_id
     start = settings.decoder_start_token_id if start is None else start
     tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
     _keep_rows(network, rows)
     values = json.loads(network.config.to_json_string(use_diff=False))
     stored = json.dumps({key: value for key, value in values.items() if is_plain_setting(key)})
-    opening, licence = rows.index(start) if start in rows else PAD, _licence(name, revision)
-    origin = PretrainedOrigin(revision, licence, stored, len(rows), tied, opening, source.steering == "both", code_last)
+    licence = _licence(name, revision)
+    origin = PretrainedOrigin(
+        revision,
+        licence,
+        config=stored,
+        size=len(rows),
+        tied=tied,
+        start=rows.index(start) if start in rows else PAD,
+        opens_with_code=source.steering == "both",
+        code_last=code_last,
+    )
     config = replace(
         config,
         model=replace(config.model, pretrained=origin, tie_embeddings="all"),
@@ -89,7 +97,7 @@ def pretrained_checkpoint(
     public_name = Path(name).name if Path(name).exists() else name  # a card must hold no local path
     lineage = [{"name": public_name, "revision": revision, "licence": licence}]
     tokenizers = Tokenizers(source, target, (), (direction,))
-    header = Header(config, tokenizers, "32-true", {}, Seen(), Seen(), None, {}, {}, lineage)
+    header = Header(config, tokenizers, "32-true", lineage=lineage)
     return Checkpoint(Path(name), header, model.state_dict(), 0, 0)
 
 
@@ -111,20 +119,20 @@ def _explained(name: str) -> Iterator[None]:
 
 
 def _tokenizers(
-    theirs: Any, settings: Any, text: Sequence[Sequence[str]]
+    hf_tokenizer: Any, settings: Any, text: Sequence[Sequence[str]]
 ) -> tuple[list[int], PretrainedTokenizer, PretrainedTokenizer]:
     """For each of our ids the model's row, and the tokenizers of the source and the target."""
-    if getattr(theirs, "separate_vocabs", False):
-        raise InputError(f"{theirs.name_or_path} has a vocabulary for each side, and nmt needs one for both")
-    ids = theirs.get_vocab() | getattr(theirs, "lang_token_to_id", {})
+    if getattr(hf_tokenizer, "separate_vocabs", False):
+        raise InputError(f"{hf_tokenizer.name_or_path} has a vocabulary for each side, and nmt needs one for both")
+    ids = hf_tokenizer.get_vocab() | getattr(hf_tokenizer, "lang_token_to_id", {})
     pieces = {row: piece for piece, row in sorted(ids.items(), key=itemgetter(1)) if row < settings.vocab_size}
-    splitter, models = _splitter(theirs)
+    splitter, models = _splitter(hf_tokenizer)
     if splitter == "bytes":
         pieces |= {row: f"<0x{ord(piece):02X}>" for row, piece in pieces.items() if len(piece) == 1}
     codes = {match[match.lastindex or 0]: match[0] for match in map(_CODE.fullmatch, pieces.values()) if match}
-    reserved = {*theirs.all_special_tokens, *codes.values()}
+    reserved = {*hf_tokenizer.all_special_tokens, *codes.values()}
 
-    rows = [theirs.pad_token_id, theirs.bos_token_id, theirs.eos_token_id, theirs.unk_token_id]
+    rows = [hf_tokenizer.pad_token_id, hf_tokenizer.bos_token_id, hf_tokenizer.eos_token_id, hf_tokenizer.unk_token_id]
     rows[BOS] = rows[PAD] if rows[BOS] is None else rows[BOS]  # a spare row, which is never read or written
     vocabulary, special = list(SYMBOLS), set(rows)
     is_wanted = _in_scripts_of(text) if text and splitter != "bytes" and SPACE in ids else bool
@@ -142,18 +150,18 @@ def _tokenizers(
     return rows, source, target
 
 
-def _splitter(theirs: Any) -> tuple[str, list[str]]:
+def _splitter(hf_tokenizer: Any) -> tuple[str, list[str]]:
     """The library that cuts text into pieces, and its model for each side."""
-    if hasattr(theirs, "backend_tokenizer"):
-        return "tokenizers", [theirs.backend_tokenizer.to_str()] * 2
-    if type(theirs).__name__ == "ByT5Tokenizer":
+    if hasattr(hf_tokenizer, "backend_tokenizer"):
+        return "tokenizers", [hf_tokenizer.backend_tokenizer.to_str()] * 2
+    if type(hf_tokenizer).__name__ == "ByT5Tokenizer":
         return "bytes", ["", ""]
-    if hasattr(theirs, "spm_source"):
-        processors = [theirs.spm_source, theirs.spm_target]
-    elif hasattr(theirs, "sp_model"):
-        processors = [theirs.sp_model] * 2
+    if hasattr(hf_tokenizer, "spm_source"):
+        processors = [hf_tokenizer.spm_source, hf_tokenizer.spm_target]
+    elif hasattr(hf_tokenizer, "sp_model"):
+        processors = [hf_tokenizer.sp_model] * 2
     else:
-        raise InputError(f"nmt cannot read a {type(theirs).__name__}, which {theirs.name_or_path} has")
+        raise InputError(f"nmt cannot read a {type(hf_tokenizer).__name__}, which {hf_tokenizer.name_or_path} has")
     return "sentencepiece", [base64.b64encode(each.serialized_model_proto()).decode() for each in processors]
 
 

@@ -105,4 +105,5 @@ def build_engine(checkpoints: Sequence[Checkpoint], device_name: str, precision:
     precision = resolve_precision(wanted, device.type)
     dtype = torch.float64 if precision == "64-true" else torch.float32
     models = [checkpoint.build_model().to(device, dtype) for checkpoint in checkpoints]
-    return Engine(TorchBackend(models, tokenizers, precision), tokenizers, first.header.calibration)
+    calibration = first.header.calibration if len(models) == 1 else None  # an ensemble is sure in another way
+    return Engine(TorchBackend(models, tokenizers, precision), tokenizers, calibration)

@@ -20,7 +20,7 @@ from nmt.config.schema import Config, ModelConfig
 from nmt.corpus.mixture import Dataset
 from nmt.inference.checkpoint import Checkpoint
 from nmt.inference.devices import trains_on_gpu
-from nmt.inference.hub import Size, pretrained_checkpoint
+from nmt.inference.hub import ModelSize, pretrained_checkpoint
 from nmt.messages import InputError
 from nmt.model.protocol import Embedding, Model
 from nmt.model.registry import build_model
@@ -50,7 +50,7 @@ def fetched(draft: Config, dataset: Dataset) -> Checkpoint:
     return pretrained_checkpoint(draft, dataset.parts[0].direction, text, partial(_check_memory, draft))
 
 
-def _check_memory(draft: Config, size: Size) -> None:
+def _check_memory(draft: Config, size: ModelSize) -> None:
     """A trained weight has a gradient and AdamW's two averages. A step keeps each layer's output for each token."""
     settings, on_gpu = size.settings, trains_on_gpu(draft)
     trained = size.in_tables if draft.model.lora else size.parameters

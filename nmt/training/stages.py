@@ -69,14 +69,19 @@ class Stages:
         for lesson in (lesson for lesson in self._lessons if not lesson.is_done):
             train = dataset.splits.train if lesson.is_backward else dataset.splits.train.reversed()
             if looks_like_sources(train, read_one_language(lesson.name, self._job.config.data)):
-                key, found, wanted = (
-                    ("monolingual", "source", "target") if lesson.is_backward else ("sources", "target", "source")
-                )
+                key = f"data.extra.{lesson.name}"
+                if lesson.is_backward:
+                    raise InputError(f"{key}.monolingual is in the source language, and must be in the target")
+                raise InputError(f"{key}.sources is in the target language, and must be in the source")
+            if not self._job.config.teacher:
+                continue
+            lesson.direction_of(self._teacher, self._direction)
+            loses_case = self._teacher.tokenizers.target.lowercase and not self._job.config.tokenizer.lowercase
+            if loses_case and not lesson.is_backward:
                 raise InputError(
-                    f"data.extra.{lesson.name}.{key} is in the {found} language, and must be in the {wanted}"
+                    "The teacher writes no capitals, and would teach that: "
+                    "choose a cased teacher, or set tokenizer.lowercase=true"
                 )
-            if self._job.config.teacher:
-                lesson.direction_of(self._teacher, self._direction)
 
     def _last_run(self) -> Run:
         draft, folder = self._job.config, self._job.folder

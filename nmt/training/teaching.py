@@ -75,8 +75,9 @@ class Lesson:
         if not pairs:
             raise InputError(f"Each of the teacher's translations of data.extra.{self.name} loops or is cut off")
         log.info(f"Left out {len(sentences) - len(pairs):,} translations that loop or are cut off")
-        write_lines(self._targets, (pair[0] if self.is_backward else pair[1] for pair in pairs))
-        write_lines(self._sources, (pair[1] if self.is_backward else pair[0] for pair in pairs))
+        by_people, by_teacher = zip(*pairs, strict=True)
+        write_lines(self._targets, by_people if self.is_backward else by_teacher)
+        write_lines(self._sources, by_teacher if self.is_backward else by_people)
         shutil.rmtree(self._parts)
 
     def _translated(self, sentences: list[str], teacher: "Teacher", to: str, shared_folder: str | None) -> list[str]:
@@ -109,7 +110,7 @@ class Teacher:
 
     def translate(self, sentences: Sequence[str], to: str, search: SearchConfig) -> list[str]:
         """A translation that was cut off comes back blank."""
-        if not search.mbr_samples and self._converted:
+        if not (search.mbr_samples or search.sample) and self._converted:  # its sampling has other rules, and no seeds
             return self._converted.translate(sentences, to, search)
         return ["" if best.cut_short else best.text for (best,) in self._engine.translate_all(sentences, search, to=to)]
 

@@ -49,7 +49,8 @@ def test_a_header_names_the_languages_and_finds_their_columns(header, named, giv
     found = splits(path="a.tsv")
     assert found.languages == named and sum(map(len, found.by_name().values())) == 300
     assert splits(path="a.tsv", source_lang=given[0], target_lang=given[1]).train.sources == found.train.targets
-    assert splits(found.fingerprint(), path="a.tsv", source_lang=named[0], target_lang=named[1]) == found
+    fingerprint = {name: corpus.fingerprint() for name, corpus in found.by_name().items()}
+    assert splits(fingerprint, path="a.tsv", source_lang=named[0], target_lang=named[1]) == found
 
 
 def test_a_header_may_have_a_name_that_no_table_lists():

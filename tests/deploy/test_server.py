@@ -19,7 +19,8 @@ from nmt.deploy import batching, server
 from nmt.deploy.catalog import Catalog
 from nmt.deploy.server import MOST_BYTES, MOST_CHARACTERS, build_app
 from nmt.inference.documents import DocumentTranslator
-from tests.support import call, reversal_pairs, start, typed_into, wait_for
+from nmt.inference.translator import load_models
+from tests.support import call, reversal_pairs, start, typed_into, wait_for, write_pairs
 
 
 @pytest.fixture(scope="module")
@@ -207,3 +208,14 @@ def test_the_served_page_translates_a_word_file_with_a_correction_and_recovers(p
     (paragraph,) = docx.Document(io.BytesIO(Path(download.value.path()).read_bytes())).paragraphs
     assert paragraph.text == "do co bo mine" and sum(bool(run.bold) for run in paragraph.runs) == 1
     page.close()
+
+
+def test_a_language_without_a_model_is_refused_and_not_sent_back_as_translated(port):
+    russian = "Где мои ключи? Я не могу их найти."
+    status, answer = post(port, q=russian, source="auto")
+    assert status == 400 and "ru is not supported" in answer["error"]
+
+
+def test_a_glossary_without_a_header_is_turned_round_for_a_model_of_the_reverse_direction(exported):
+    glossary = write_pairs(Path("terms.tsv"), [("xx", "yy")])
+    assert load_models([exported]).resources([glossary], (), target_first=True).pairs("glossary") == [("yy", "xx")]

@@ -187,3 +187,15 @@ def test_a_term_that_the_model_knows_is_read_and_any_other_gets_a_placeholder():
 
 def test_a_stand_in_that_the_model_takes_for_a_decade_leaves_no_ending():
     assert through("Costa 1200 euro.", "Costs 10s euros.") == "Costs 1200 euros."
+
+
+def test_a_copied_sentence_in_an_unknown_script_and_a_cut_one_are_doubtful_but_an_address_is_not(both_ways):
+    Path("in.txt").write_text("Где мои ключи?\n\nwww.example.org\n", encoding="utf-8")
+    assert Translator.load(both_ways).translate_file("in.txt", "out.txt") == [("Где мои ключи?", "Где мои ключи?", 0)]
+    Path("in.txt").write_text("ba ca da fa")
+    (doubt,) = Translator.load(both_ways).translate_file("in.txt", "out.txt", max_length_ratio=None, max_length=4)[:1]
+    assert doubt.confidence is None
+
+
+def test_an_ensemble_has_no_confidence(trained, barely_trained):
+    assert Translator.load([trained, barely_trained]).translate_n_best(["ba ca"])[0][0].confidence is None

@@ -17,6 +17,7 @@ from nmt.corpus.files import DEMO
 from nmt.inference.converted import Converted
 from nmt.inference.hub import pretrained_checkpoint
 from nmt.inference.torch_backend import build_engine
+from nmt.inference.translator import load_models
 from nmt.text import EOS, SYMBOLS
 from nmt.text.tokenizers import Direction
 from tests.support import call, config_of, finish, lines_of, read_json, start, train, write_pairs
@@ -232,6 +233,7 @@ def test_a_tuned_model_stands_alone_and_teaches_a_student_whose_card_names_its_l
     assert set(lines_of("student/test/sources.txt")) <= {*held_out, *lines_of("teacher/validation/sources.txt")}
     assert call("export", "student", "export", "--no-page", "--precision", "fp32").code == 0
     assert "`cc-by-nc-4.0`. **That licence forbids commercial use.**" in Path("export/README.md").read_text()
+    assert [model["licence"] for model in load_models(["export"]).lineage] == ["cc-by-nc-4.0"]  # for its own students
 
 
 def test_what_cannot_be_tuned_gets_one_line(saved, corpus, monkeypatch):

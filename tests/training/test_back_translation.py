@@ -89,3 +89,10 @@ def test_a_rank_stops_waiting_for_back_translations_once_the_first_has_ended():
 def test_a_translation_loops_only_if_its_sentence_does_not():
     assert teaching._loops("A dog runs.", "Ein Hund läuft und ein Hund läuft und ein Hund läuft.")
     assert not teaching._loops("A man in red and a man in blue.", "Ein Mann in Rot und ein Mann in Blau.")
+
+
+def test_a_teacher_that_would_be_idle_or_would_teach_lower_case_is_refused(corpus, trained):
+    Path("more.txt").write_text("ba ca da\n")
+    command = "train", f"data.path={corpus}", f"teacher={trained}"
+    assert "needs text to translate" in call(*command, f"+data.extra.more.path={corpus}").error
+    assert "writes no capitals" in call(*command, "experiment=fast", "+data.extra.more.sources=more.txt").error

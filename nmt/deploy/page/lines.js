@@ -144,7 +144,10 @@ function spread(translation, group) {
   const opened = [];
   return parts.map((part) => {
     const start = opened.join("");
-    for (const mark of part.match(patterns.mark) ?? []) kindOf(mark) === OPEN ? opened.push(mark) : kindOf(mark) === CLOSE && opened.pop();
+    for (const mark of part.match(patterns.mark) ?? []) {
+      if (kindOf(mark) === OPEN) opened.push(mark);
+      if (kindOf(mark) === CLOSE) opened.pop();
+    }
     return start + part + opened.map((mark) => markOf(CLOSE, numberOf(mark))).reverse().join("");
   });
 }

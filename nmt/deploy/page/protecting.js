@@ -8,7 +8,8 @@ function protect(marked, direction, countTokens, isGiven) {
   if (isGiven) spans = spans.map((span) => ({ ...span, read: "" }));
   else spans = withoutOverlaps([...spans, ...spansIn(text, direction, countTokens)]);
   const words = [...spans, {}].map((span, place) => text.slice(spans[place - 1]?.end ?? 0, span.start)).join(" ");
-  if (!/\p{L}/u.test(words) && !spans.some((span) => span.isTerm)) return { copied: marked };
+  if (!/\p{L}/u.test(words) && !spans.some((span) => span.isTerm))
+    return { copied: marked, isForeign: has(direction.foreign, text.replace(patterns.span, " ")) };
   const inCapitals = !isGiven && has(patterns.shouted, words);
   const isHeading = !isGiven && has(patterns.heading, text);
   marks = withInnerMarks(spans, marks);

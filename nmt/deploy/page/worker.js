@@ -19,7 +19,7 @@ function expectedChrf(weights, logProbability, written, read) {
 
 async function searched(text, direction, beamSize, nBest) {
   const sentence = protect(text, direction, countTokens);
-  if (sentence.copied) return [{ words: [], parts: [[text, -1]], confidence: 100 }];
+  if (sentence.copied) return [{ words: [], parts: [[text, -1]], confidence: sentence.isForeign ? 0 : 100, doubtful: sentence.isForeign }];
   const read = source.split(sentence.read).slice(0, settings.mostTokens);
   const found = await beamSearch(graphs, settings, direction.tags, source.encode(read), beamSize, nBest);
   return found.map(({ ids, attention, logProbability, cutShort }) => {
@@ -28,7 +28,7 @@ async function searched(text, direction, beamSize, nBest) {
       const weight = (place) => (attention[step][place] ?? 0) + isWord(read[place]);
       return copied ? read[largestBy([...read.keys()], weight)] : target.vocabulary[id];
     });
-    const confidence = expectedChrf(direction.calibration, logProbability, ids.length + 1, read.length + 1);
+    const confidence = cutShort ? null : expectedChrf(direction.calibration, logProbability, ids.length + 1, read.length + 1);
     const doubtful = cutShort || (confidence ?? 100) < constants.doubtful;
     return { ...restored(sentence, target.join(tokens), read, tokens, attention), confidence, doubtful };
   });
