@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 import torch
+import yaml
 from filelock import FileLock
 from hypothesis import settings
 
@@ -15,6 +16,7 @@ from tests.support import IN_FULL, ROOT, STARTED, call, reversal_pairs, train, w
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+yaml.SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # for OmegaConf, which reads conf/ for every command
 
 # One thread here and in every child: tiny models gain nothing from more, and sums then round alike everywhere.
 os.environ["OMP_NUM_THREADS"] = "1"

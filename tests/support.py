@@ -22,6 +22,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from hydra._internal.hydra import Hydra
 
 from nmt import load_config
 from nmt.config.schema import LossConfig, OptimizerConfig
@@ -177,7 +178,10 @@ def call(command, *arguments):
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     out, code, error = io.TextIOWrapper(io.BytesIO(), "utf-8"), 0, ""
     argv = mock.patch.object(sys, "argv", [command, *map(str, arguments)])
-    with argv, mock.patch.dict(os.environ), contextlib.redirect_stdout(out):
+    # Hydra composes everything a first time just to read hydra.mode, which only these choices set.
+    may_set_mode = any(str(argument).startswith(("sweep=", "cluster=", "hydra.mode")) for argument in arguments)
+    mode = contextlib.nullcontext() if may_set_mode else mock.patch.object(Hydra, "get_mode", lambda *_, **__: None)
+    with argv, mode, mock.patch.dict(os.environ), contextlib.redirect_stdout(out):
         try:
             main()
         except SystemExit as ending:

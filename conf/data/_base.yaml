@@ -27,7 +27,7 @@ max_target_tokens: null
 extra: {}
 both_ways: false      # also train from the target language into the source language
 temperature: 1.0      # a corpus of n pairs gets a share in proportion to weight * n ** (1 / temperature)
-joined: 0.0           # for each training pair, add this many that join two or three, to teach long sentences
+joined: 0.0           # for each training pair, add this many that join several, to teach long sentences
 names: 0.0            # and this many with made-up names and numbers on both sides, to teach copying
 placeholders: 0.0     # and this many with placeholders for numbers, names and terms; needs subwords
 

@@ -13,6 +13,7 @@ from nmt.text.spans import OUTPUT_UNIT, PLACEHOLDERS, Alphabet, find_spans, with
 
 _FINAL_STOP = regex.compile(r"(?<=\w)\s?\p{Sentence_Terminal}$")
 _JOINED_AS_ONE = 0.8
+_MOST_JOINED = 8
 
 _KEPT_AS_IS = regex.compile(r"\p{Lu}[\p{L}\p{M}]+")
 _SMALL_WORD = regex.compile(r"\b\p{Ll}[\p{Ll}\p{M}]+\b")
@@ -25,14 +26,15 @@ _LONGEST = 40  # distinct words; a longer sentence says little about which go to
 _WITH_SPANS = 0.2  # the least share of the made-up pairs that comes from pairs with real spans, if there are enough
 
 
-def joined_pairs(corpus: Corpus, count: int, generator: random.Random) -> Corpus:
-    """A model that has seen only short sentences stops early on a long one.
+def joined_pairs(corpus: Corpus, count: int, generator: random.Random, times_longer: float = 1) -> Corpus:
+    """A model that has seen only short sentences stops early on one that is `times_longer`.
 
     Most lose the stops between their parts, or the model would learn that long text is many short sentences.
     """
+    most = min(max(round(1.5 * times_longer), 3), _MOST_JOINED)
     sources, targets = [], []
     for _ in range(count):
-        rows = generator.choices(range(len(corpus)), k=generator.choice((2, 3)))
+        rows = generator.choices(range(len(corpus)), k=generator.randint(2, most))
         as_one = generator.random() < _JOINED_AS_ONE
         sources.append(_joined([corpus.sources[row] for row in rows], as_one))
         targets.append(_joined([corpus.targets[row] for row in rows], as_one))

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +71,9 @@ def with_derived_parts(parts: list[Part], config: DataConfig, with_placeholders:
     """Adds the made-up pairs and the reverse direction."""
     main, *extras = parts
     if config.joined:
-        extras.append(_made_up("joined", config.joined, joined_pairs, main, config.seed))
+        times_longer = _mean_length(main.val.targets) / _mean_length(main.corpus.targets) if main.val else 1
+        join = partial(joined_pairs, times_longer=times_longer)
+        extras.append(_made_up("joined", config.joined, join, main, config.seed))
     if config.names:
         extras.append(_made_up("made-up-names", config.names, pairs_with_names, main, config.seed))
     if config.placeholders and with_placeholders:

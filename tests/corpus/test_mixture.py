@@ -1,11 +1,13 @@
 """Several corpora and directions, as the batches that training sees."""
 
+import random
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from nmt import InputError, load_config
+from nmt.corpus.made_up import joined_pairs
 from nmt.corpus.mixture import Dataset
 from nmt.corpus.pairs import Corpus
 from nmt.text import EOS
@@ -88,6 +90,13 @@ def test_an_extra_corpus_takes_its_languages_from_its_files_names_or_from_the_ma
     assert data_of(*WORDS).parts[1].direction == ("hch", "tar")
     with pytest.raises(InputError, match="data.extra.a: .*put the source file first"):
         _ = data_of("+data.extra.a.path=[more.tar,more.hch]").parts
+
+
+def test_joined_pairs_outgrow_long_validation_sentences_and_mostly_read_as_one():
+    joined = joined_pairs(Corpus(["Sì."], [["Yes."]]), 200, random.Random(0), times_longer=4)
+    assert {len(target.split()) for target in joined.targets} == {2, 3, 4, 5, 6}
+    assert {"Yes Yes.", "Yes. Yes."} <= {*joined.targets}
+    assert [source.count(".") for source in joined.sources] == [target.count(".") for target in joined.targets]
 
 
 def test_joined_pairs_are_whole_pairs_in_the_same_order_on_both_sides():

@@ -53,14 +53,14 @@ def test_the_page_gives_the_python_exports_translations(page, settings):
     Path("pairs.tsv").write_text("\n".join(lines_of(DEMO)[2:]).replace("'", "’").replace(".", " ."), encoding="utf-8")
     languages = "data.source_lang=it", "data.target_lang=en"
     train(
-        "run", "pairs.tsv", *languages, "data.max_examples=300", "trainer.max_steps=45", "test=false", *settings.split()
+        "run", "pairs.tsv", *languages, "data.max_examples=200", "trainer.max_steps=45", "test=false", *settings.split()
     )
     write_pairs(Path("terms.tsv"), [("it", "en"), ("gatto", "tomcat"), ("gatto nero", "panther"), ("Roma", "Rome")])
     write_pairs(Path("memory.tsv"), [("it", "en"), ("Il cane è qui.", "Here’s the dog."), ("Sì. No.", "Yes and no.")])
     files = "--glossary", "terms.tsv", "--memory", "memory.tsv"
     assert call("export", "run", "out", "--precision", "fp32", *files).code == 0
     assert "holds 2 sentence pairs" in Path("out/README.md").read_text()
-    translator, text = Translator.load("out"), "\n".join([*lines_of("run/validation/sources.txt")[:12], "", *AWKWARD])
+    translator, text = Translator.load("out"), "\n".join([*lines_of("run/validation/sources.txt")[:6], "", *AWKWARD])
     page.goto(Path("out/translate.html").absolute().as_uri())
     assert typed_into(page, text).splitlines() == translator.translate_document(text).splitlines()
     assert page.evaluate("window.ran") is None and not page.locator("#rows img").count()

@@ -210,10 +210,11 @@ def test_the_served_page_translates_a_word_file_with_a_correction_and_recovers(p
     page.close()
 
 
-def test_a_language_without_a_model_is_refused_and_not_sent_back_as_translated(port):
-    russian = "Где мои ключи? Я не могу их найти."
-    status, answer = post(port, q=russian, source="auto")
+def test_a_language_without_a_model_is_refused_and_not_sent_back_as_translated(port, monkeypatch):
+    monkeypatch.setattr("nmt.deploy.catalog.other_language", lambda text, _: ("ru", 1.0) if text == "Где?" else None)
+    status, answer = post(port, q="Где?", source="auto")
     assert status == 400 and "ru is not supported" in answer["error"]
+    assert post(port, q=["ba ca da fa", "Где?"], source="auto")[0] == 200  # a label goes with the whole post
 
 
 def test_a_glossary_without_a_header_is_turned_round_for_a_model_of_the_reverse_direction(exported):

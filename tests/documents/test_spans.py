@@ -190,8 +190,8 @@ def test_a_stand_in_that_the_model_takes_for_a_decade_leaves_no_ending():
 
 
 def test_a_copied_sentence_in_an_unknown_script_and_a_cut_one_are_doubtful_but_an_address_is_not(both_ways):
-    Path("in.txt").write_text("Где мои ключи?\n\nwww.example.org\n", encoding="utf-8")
-    assert Translator.load(both_ways).translate_file("in.txt", "out.txt") == [("Где мои ключи?", "Где мои ключи?", 0)]
+    Path("in.txt").write_text("Где?\n\nwww.example.org\n", encoding="utf-8")
+    assert Translator.load(both_ways).translate_file("in.txt", "out.txt") == [("Где?", "Где?", 0)]
     Path("in.txt").write_text("ba ca da fa")
     (doubt,) = Translator.load(both_ways).translate_file("in.txt", "out.txt", max_length_ratio=None, max_length=4)[:1]
     assert doubt.confidence is None

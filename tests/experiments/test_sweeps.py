@@ -171,6 +171,7 @@ def test_optunas_storage_is_refused_in_one_line():
     assert "run again with the same" in call("train", "sweep=optuna", "hydra.sweeper.storage=sqlite:///a.db").error
 
 
+@pytest.mark.heavy
 @needs_two_cores
 def test_on_submitit_a_cancelled_job_fails_alone_and_one_that_times_out_resumes(corpus):
     settings = "cluster=slurm", "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=0", "seed=1,2"

@@ -73,6 +73,7 @@ def test_every_stage_has_the_parents_languages(corpus, both_ways):
     assert result.out.count("Direction: hch -> tar") == 2
 
 
+@pytest.mark.heavy
 def test_back_translation_on_two_ranks(corpus):
     Path("news.txt").write_text("\n".join(target for _, target in reversal_pairs(30, seed=9)))
     result = finish(start("train", *TINY, f"data.path={corpus}", *BACK, "trainer.devices=2", "hydra.run.dir=run"))

@@ -45,6 +45,7 @@ def test_two_ranks_give_one_processs_gradients_and_bleu():
     assert len({path.name.split(".")[-2] for path in Path("two").glob("events.*[0-9]")}) == 1  # named by process id
 
 
+@pytest.mark.heavy
 def test_sigterm_to_the_first_rank_stops_both_and_one_has_nothing_to_validate(corpus):
     settings = f"data.path={corpus}", "trainer.devices=2", "trainer.max_epochs=1000", "hydra.run.dir=run"
     settings += "model=transformer", "model.encoder_layers=1", "model.decoder_layers=1"

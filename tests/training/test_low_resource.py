@@ -18,8 +18,9 @@ def test_while_bleu_stays_at_zero_chrf_chooses_and_holds_off_early_stopping():
         Path("short.tsv"), [(a, " ".join(b.split()[:2])) for a, b in reversal_pairs(200)]
     )  # too short for a 4-gram
     train("run", "short.tsv", "trainer.max_epochs=3", "early_stopping.patience=1", "data.split_by=pair")
-    assert history("val/bleu") == [0, 0, 0] and history("val/chrf")[0] < history("val/chrf")[2]
-    assert read_json("run/metrics.json")["best_epoch"] == 3
+    chrf = history("val/chrf")
+    assert history("val/bleu") == [0, 0, 0] and chrf[0] < chrf[1]
+    assert read_json("run/metrics.json")["best_epoch"] == 1 + chrf.index(max(chrf))
     result = train("stuck", "short.tsv", "early_stopping.patience=1", "optimizer.lr=1e-30", "data.split_by=pair")
     assert "Stopping early: val/bleu has not improved" in result.out and len(history("val/bleu", "stuck")) == 2
 

@@ -13,7 +13,7 @@ from tests.support import assert_same_weights, call, read_json, reversal_pairs, 
 HOOKS = [name for name, _ in inspect.getmembers(Callback, inspect.isfunction) if name.startswith("on_")]
 TIMINGS = ("seconds", "per_second")
 ENDINGS = {
-    "steps": "trainer.max_steps=7 optimizer.average=0.9 optimizer.name=muon schedule.name=linear",
+    "steps": "trainer.max_steps=6 optimizer.average=0.9 optimizer.name=muon schedule.name=linear",
     "interval": "trainer.max_steps=5 trainer.val_check_interval=2 trainer.accumulate_grad_batches=2 model=transformer "
     "model.encoder_layers=1 model.decoder_layers=1",
     "early": "trainer.max_epochs=9 trainer.val_check_interval=3 early_stopping.patience=1 optimizer.lr=1e-30",

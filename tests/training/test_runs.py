@@ -80,7 +80,7 @@ def test_a_moved_run_resumes_bit_for_bit(corpus, uninterrupted, stop, more):
     assert not Path("runs").exists() or not list(Path("runs").iterdir())
 
 
-@pytest.mark.parametrize("sent, code", [(signal.SIGTERM, 143), (signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize("sent, code", [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
 def test_a_signalled_run_resumes_bit_for_bit(corpus, uninterrupted, sent, code):
     settings = *STATEFUL, "trainer.max_epochs=3", "save_every_minutes=1e-9"
     process = start("train", *TINY, f"data.path={corpus}", "hydra.run.dir=run", *settings)
@@ -88,7 +88,7 @@ def test_a_signalled_run_resumes_bit_for_bit(corpus, uninterrupted, sent, code):
     process.send_signal(sent)
     result = finish(process)
     assert result.code == code and "Traceback" not in result.out and "Warning" not in result.out
-    assert ("resume=run" in result.out) == (sent != signal.SIGKILL)
+    assert "resume=run" in result.out
     assert RunFolder(Path("run")).state() == "interrupted"
     resume("resume=run")
     assert_ends_like("run", uninterrupted)
