@@ -21,6 +21,7 @@ import yaml
 from nmt.plots import new_figure, save
 
 HERE = Path(__file__).resolve().parent
+PEERS = ("Eole", "JoeyNMT")
 PIECES = 6000
 PROBE_STEPS = 150
 GRACE = 1.05  # of the time, for a last validation
@@ -87,13 +88,14 @@ def ours(overrides: list[str], folder: Path, minutes: float) -> Curve:
     shutil.rmtree(folder / "nmt-run", ignore_errors=True)
     data = [f"data.{split}=[{split}.en,{split}.de]" for split in ("train", "val", "test")]
     budget = time.strftime("trainer.max_time=00:%H:%M:%S", time.gmtime(60 * minutes - 30))  # less the start-up
+    only_training = ["test=false", "review_pairs=0", "search.beam_size=1", "search.length_penalty=1"]
     command = [sys.executable, str(HERE.parent / "train.py"), *data, *overrides, budget, "hydra.run.dir=nmt-run"]
-    return list(readings("nmt", [*command, "test=false"], folder, r"^epoch .* val BLEU ([\d.]+)", minutes))
+    return list(readings("nmt", [*command, *only_training], folder, r"^epoch .* val BLEU ([\d.]+)", minutes))
 
 
 def report(folder: Path) -> None:
     curves = {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in sorted(folder.glob("curves/*.json"))}
-    best_of_peers = max((bleu for name, curve in curves.items() if name != "nmt" for _, bleu in curve), default=0)
+    best_of_peers = max((bleu for name, curve in curves.items() if name in PEERS for _, bleu in curve), default=0)
     with new_figure(6, 3.6, "") as figure:
         axes = figure.subplots()
         for name, curve in curves.items():
@@ -111,7 +113,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="the folder data/task1/tok of multi30k/dataset")
     parser.add_argument("folder", type=Path, help="for the logs, the curves and the plot")
-    parser.add_argument("--minutes", type=float, default=60, help="for each peer; nmt gets a quarter")
+    parser.add_argument("--minutes", type=float, default=60, help="for each system named")
     parser.add_argument("--eole", metavar="PYTHON", help="an interpreter that has Eole")
     parser.add_argument("--joeynmt", metavar="PYTHON", help="an interpreter that has JoeyNMT")
     parser.add_argument("--nmt", nargs="+", metavar="OVERRIDE", help="as for train.py")
@@ -120,13 +122,13 @@ def main() -> None:
     if not (folder / "eole.vocab").exists():
         prepare(arguments.corpus, folder)
     (folder / "curves").mkdir(exist_ok=True)
-    for name, train, how, minutes in (
-        ("Eole", eole, arguments.eole, arguments.minutes),
-        ("JoeyNMT", joeynmt, arguments.joeynmt, arguments.minutes),
-        ("nmt", ours, arguments.nmt, arguments.minutes / 4),
+    for name, train, how in (
+        ("Eole", eole, arguments.eole),
+        ("JoeyNMT", joeynmt, arguments.joeynmt),
+        (f"nmt, given {arguments.minutes:g} min", ours, arguments.nmt),
     ):
         if how:
-            curve = train(how, folder, minutes)
+            curve = train(how, folder, arguments.minutes)
             if not curve:
                 sys.exit(f"{name} printed no score: see its log in {folder}")
             (folder / f"curves/{name}.json").write_text(json.dumps(curve), encoding="utf-8")
