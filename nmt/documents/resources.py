@@ -68,7 +68,8 @@ def _read_pairs(path: Path, kind: str, direction: Direction) -> Pairs:
     def read(source: str | None, target: str | None) -> Any:
         given: dict[str, Any] = {"path": str(path), "encoding": "utf-8", "source_lang": source, "target_lang": target}
         unset: dict[str, Any] = dict.fromkeys(field.name for field in fields(DataConfig))
-        return read_corpus(str(path), DataConfig(**unset | {"extra": {}, "tests": {}} | given))[0]
+        unset.update(extra={}, tests={})
+        return read_corpus(str(path), DataConfig(**unset | given))[0]
 
     try:
         try:
