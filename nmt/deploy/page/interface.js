@@ -91,36 +91,36 @@ async function optionsFor({ request: { source, target } }, sentences, alternativ
   return known.get(key);
 }
 
-async function translate(session) {
+async function translate(job) {
   try {
     const { source, target } = direction();
-    session.request = { source, target, ...(file ?? { name: "text.txt", data: base64Of(new TextEncoder().encode($("input").value)) }) };
-    const [texts, times] = [await ask("read", session.request), new Map()];
-    if (session !== work) return;
-    session.rows = texts.map((text) => newRow(session, text, times.set(text, (times.get(text) ?? 0) + 1).get(text)));
-    for (const row of session.rows) $("rows").append(row.node);
-    for (let done = 0; done < session.rows.length; done += AT_ONCE) {
-      Object.assign($("progress"), { max: session.rows.length, value: done });
-      say("busy", `Translated ${done.toLocaleString("en")} of ${counted(session.rows.length, "sentence")}`);
-      const [rows, corrected, chosen] = [session.rows.slice(done, done + AT_ONCE), corrections().read(), choices().read()];
-      const answers = await optionsFor(session, rows.map(({ text }) => ({ text, correction: corrected.get(plain(text)) })));
-      if (session !== work) return;
+    job.request = { source, target, ...(file ?? { name: "text.txt", data: base64Of(new TextEncoder().encode($("input").value)) }) };
+    const [texts, times] = [await ask("read", job.request), new Map()];
+    if (job !== work) return;
+    job.rows = texts.map((text) => newRow(job, text, times.set(text, (times.get(text) ?? 0) + 1).get(text)));
+    for (const row of job.rows) $("rows").append(row.node);
+    for (let done = 0; done < job.rows.length; done += AT_ONCE) {
+      Object.assign($("progress"), { max: job.rows.length, value: done });
+      say("busy", `Translated ${done.toLocaleString("en")} of ${counted(job.rows.length, "sentence")}`);
+      const [rows, corrected, chosen] = [job.rows.slice(done, done + AT_ONCE), corrections().read(), choices().read()];
+      const answers = await optionsFor(job, rows.map(({ text }) => ({ text, correction: corrected.get(plain(text)) })));
+      if (job !== work) return;
       rows.forEach((row, place) => draw(row, chosen.get(row.key) ?? { ...answers[place].options[0], corrected: corrected.has(plain(row.text)) }));
     }
-    await assemble(session);
+    await assemble(job);
   } catch (error) {
-    if (session === work) say("failed", String(error));
+    if (job === work) say("failed", String(error));
   }
 }
 
-async function assemble(session) {
-  if (session.rows.some((row) => !row.option)) return; // `translate` will come to it
+async function assemble(job) {
+  if (job.rows.some((row) => !row.option)) return; // `translate` will come to it
   showResult(null);
-  const version = ++session.version;
-  const written = await ask("write", { ...session.request, translations: session.rows.map((row) => textOf(row.option)) });
-  if (session !== work || version !== session.version) return;
+  const version = ++job.version;
+  const written = await ask("write", { ...job.request, translations: job.rows.map((row) => textOf(row.option)) });
+  if (job !== work || version !== job.version) return;
   showResult(written);
-  const doubtful = session.rows.filter((row) => row.option.doubtful).length;
+  const doubtful = job.rows.filter((row) => row.option.doubtful).length;
   say("ready", doubtful ? `Check ${counted(doubtful, "marked sentence")}` : "");
 }
 
@@ -132,10 +132,10 @@ function showResult(written) {
   $("whole").hidden = $("copy").disabled;
 }
 
-function newRow(session, text, occurrence) {
+function newRow(job, text, occurrence) {
   const side = (className, lang, dir, ...children) => element("div", { className, lang, dir, tabIndex: 0 }, ...children);
   const { source, target, runs } = direction();
-  const row = { session, text, key: `${occurrence} ${text}`, source: side("source", source, runs[0], plain(text)), target: side("target", target, runs[1]) };
+  const row = { job, text, key: `${occurrence} ${text}`, source: side("source", source, runs[0], plain(text)), target: side("target", target, runs[1]) };
   row.notes = element("div", { className: "notes" });
   row.node = element("li", {}, row.source, element("div", {}, row.target, row.notes));
   for (const cell of [row.source, row.target]) {
@@ -196,18 +196,18 @@ function toggleEditor(row) {
   const { lang, dir } = row.target;
   const field = element("textarea", { value: plain(textOf(row.option)), lang, dir, rows: 2, ariaLabel: "Your translation" });
   const offers = element("div", { className: "offers" });
-  const failed = (error) => row.session === work && say("failed", String(error));
+  const failed = (error) => row.job === work && say("failed", String(error));
 
   function use(option) {
     row.option = option;
     toggleEditor(row);
-    assemble(row.session).catch(failed);
+    assemble(row.job).catch(failed);
   }
   async function correct(correction) {
     corrections().write(plain(row.text), correction);
     choices().write(row.key, null);
     countCorrections();
-    const [{ options }] = await optionsFor(row.session, [{ text: row.text, correction }]);
+    const [{ options }] = await optionsFor(row.job, [{ text: row.text, correction }]);
     use({ ...options[0], corrected: Boolean(correction) });
   }
   const save = () => correct(field.value.trim().replace(/\s+/g, " ") || undefined).catch(failed);
@@ -221,7 +221,7 @@ function toggleEditor(row) {
   draw(row, row.option);
   field.focus();
 
-  optionsFor(row.session, [{ text: row.text }], ALTERNATIVES).then(([{ options, near }]) => {
+  optionsFor(row.job, [{ text: row.text }], ALTERNATIVES).then(([{ options, near }]) => {
     const others = options.filter((option) => textOf(option) !== textOf(row.option));
     if (others.length) offers.append(element("h3", {}, "Alternatives"));
     for (const option of others) offers.append(button(plain(textOf(option)), () => (choices().write(row.key, option), use(option)), { lang, dir }));
@@ -268,12 +268,12 @@ function begin() {
   document.title = $("title").textContent = names.join(" → ");
   [$("input").hidden, $("close").hidden, $("close").textContent] = [Boolean(file), !file, `Close ${file?.name}`];
   countCorrections();
-  const session = (work = { rows: [], version: 0 });
+  const job = (work = { rows: [], version: 0 });
   $("rows").replaceChildren();
   showResult(null);
   if (document.body.dataset.state !== "loading") say("busy", "Translating…");
   clearTimeout(pause);
-  pause = setTimeout(() => translate(session), 150);
+  pause = setTimeout(() => translate(job), 150);
 }
 
 $("input").oninput = $("direction").onchange = begin;
