@@ -4,7 +4,14 @@ defaults: [fast, _self_]
 
 select_by: auto
 tokenizer: {vocab_size: auto, dropout: auto}
-model: {embedding_size: auto, encoder_size: auto, decoder_size: 256, attention_size: auto, dropout: auto, lexical: true}
+model:
+  attention: general
+  embedding_size: auto
+  encoder_size: auto
+  decoder_size: 256
+  attention_size: auto
+  dropout: auto
+  lexical: true
 data: {batch_tokens: auto, joined: auto, names: auto, placeholders: auto}
 loss: {rdrop: auto, sampled: true}
 optimizer: {weight_decay: 0.15, average: 0.99}

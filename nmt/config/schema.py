@@ -175,6 +175,9 @@ class DataConfig:
         return replace(self, source_lang=self.source_lang or source, target_lang=self.target_lang or target)
 
 
+Reading = DataConfig | ExtraConfig  # either says how a file is read
+
+
 @dataclass(frozen=True)
 class TokenizerConfig:
     name: Literal["word", "whitespace", "subword", "pretrained"]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import regex
 from langcodes import tag_is_valid
 
-from nmt.config.schema import DataConfig
+from nmt.config.schema import Reading
 from nmt.corpus.identify import evidence, identify_columns, unknown_languages
 from nmt.corpus.pairs import Edition
 from nmt.corpus.tables import Row, Table, table_of_units
@@ -60,7 +60,7 @@ def find_columns(
     path: Path,
     sample: list[list[str]],
     header: list[str],
-    config: DataConfig,
+    config: Reading,
     held_out: bool,
     must_choose: bool,
     edition: Edition,
@@ -161,7 +161,7 @@ def label_of(name: str) -> str | None:
     return meaning(name) or meaning(name.rpartition(".")[2])
 
 
-def _chosen(path: Path, choice: int | str, header: list[str], width: int, config: DataConfig) -> int:
+def _chosen(path: Path, choice: int | str, header: list[str], width: int, config: Reading) -> int:
     if isinstance(choice, int):
         if choice >= width:
             raise InputError(f"data.columns={config.columns}, but {path} has {width} columns, counted from 0")
@@ -211,7 +211,7 @@ def _is_category(column: list[str]) -> bool:
     return len(values) <= len(column) / 3 and not any(" " in value for value in values)
 
 
-def find_header(rows: Sequence[Row], config: DataConfig) -> int | None:
+def find_header(rows: Sequence[Row], config: Reading) -> int | None:
     """The index of the header: a row of labels with only titles, and no pair, above it."""
     names = {name.lower() for name in config.columns or [] if isinstance(name, str)}
     for index, row in enumerate(rows[:_TITLE_ROWS] if names else []):
@@ -304,7 +304,7 @@ def _are_labels(cells: list[str], given: list[str]) -> bool:
 
 
 def by_each_rows_languages(
-    path: Path, rows: Iterable[Row], sample: list[list[str]], header: list[str], config: DataConfig
+    path: Path, rows: Iterable[Row], sample: list[list[str]], header: list[str], config: Reading
 ) -> Table | None:
     """The same pairs with a column for each language, if the header is like `src_lang, tgt_lang, source, target`."""
     languages: dict[str, str | None] = {}

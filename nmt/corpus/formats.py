@@ -12,7 +12,7 @@ from typing import Any
 
 from lxml import etree
 
-from nmt.config.schema import DataConfig
+from nmt.config.schema import Reading
 from nmt.corpus.columns import meaning
 from nmt.corpus.files import MAX_LINE_CHARACTERS, File, check_size, decode, read_file, split_lines, too_long
 from nmt.corpus.pairs import Edition
@@ -41,7 +41,7 @@ _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 _BYTES_PER_CELL = 32  # calamine holds every cell of a sheet's rectangle, filled or not
 
 
-def open_table(path: Path, config: DataConfig, edition: Edition) -> Table:
+def open_table(path: Path, config: Reading, edition: Edition) -> Table:
     """`book.xlsx/NAME` is one sheet of a workbook."""
     if path.parent.suffix.lower() in _WORKBOOKS and not path.parent.is_dir():
         return read_workbook(read_file(path.parent), path.name)

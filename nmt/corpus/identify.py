@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-from nmt.config.schema import DataConfig
+from nmt.config.schema import Reading
 from nmt.corpus.pairs import Corpus
 from nmt.messages import InputError
 from nmt.text import evenly
@@ -131,7 +131,7 @@ def _identifier() -> LanguageIdentifier:
     return LanguageIdentifier.from_model_file(MODEL_FILE)
 
 
-def check_named_languages(paths: list[Path], named: tuple[str, str] | None, config: DataConfig) -> None:
+def check_named_languages(paths: list[Path], named: tuple[str, str] | None, config: Reading) -> None:
     """Languages that are the wrong way round are an error. Others may be the user's choice, and get a warning."""
     given = config.source_lang, config.target_lang
     if not named:
@@ -150,7 +150,7 @@ def check_named_languages(paths: list[Path], named: tuple[str, str] | None, conf
     log.warning(f"Warning: {message}")
 
 
-def check_text_languages(paths: list[Path], corpus: Corpus, config: DataConfig) -> None:
+def check_text_languages(paths: list[Path], corpus: Corpus, config: Reading) -> None:
     """For a corpus whose sides were told apart by their names or their order alone.
 
     With one language that the identifier lacks, the evidence is one-sided, and it only warns.

@@ -27,7 +27,7 @@ from nmt.corpus.pairs import Corpus, Edition, Seen, as_trained_on
 from nmt.corpus.reader import read_corpus
 from nmt.corpus.splits import Splits, load_splits, random_subset
 from nmt.corpus.tables import holds_pairs
-from nmt.messages import InputError
+from nmt.messages import InputError, counted
 from nmt.text.languages import same_language, standard
 from nmt.text.normalize import clean
 from nmt.text.spans import Alphabet
@@ -160,7 +160,7 @@ def _read_extra(name: str, extra: ExtraConfig, config: DataConfig, main: Part, e
             usual if not usual or same_language(usual, by_header) else by_header for usual, by_header in pairs
         )
     if count := sum(dropped.values()):
-        log.info(f"data.drop left out {count:,} pairs of data.extra.{name}")
+        log.info(f"data.drop left out {counted(count, 'pair')} of data.extra.{name}")
     spellings = {standard(code): code for code in main.direction}  # so that it and ita get one tag
     direction = Direction(*(spellings.get(standard(code), standard(code)) for code in Direction.of(source, target)))
     return Part(name, corpus, direction, extra.weight, extra.tag, val)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from nmt.config.schema import DataConfig
+from nmt.config.schema import Reading
 from nmt.corpus.columns import (
     LICENCE,
     by_each_rows_languages,
@@ -49,7 +49,7 @@ class Skipped(NamedTuple):
 
 
 def read_corpus(
-    files: str | list[str], config: DataConfig, held_out: bool = False, edition: Edition = Edition.CURRENT
+    files: str | list[str], config: Reading, held_out: bool = False, edition: Edition = Edition.CURRENT
 ) -> tuple[Corpus, list[Skipped]]:
     """Reads a pairs file, or a source file with one or more aligned reference files."""
     paths = [local_path(location) for location in ([files] if isinstance(files, str) else files)]
@@ -123,7 +123,7 @@ def _read_aligned(paths: list[Path], encoding: str, edition: Edition) -> tuple[C
     return replace(whole.select(kept), gaps=gaps), skipped
 
 
-def _read_pairs(path: Path, config: DataConfig, held_out: bool, edition: Edition) -> tuple[Corpus, list[Skipped]]:
+def _read_pairs(path: Path, config: Reading, held_out: bool, edition: Edition) -> tuple[Corpus, list[Skipped]]:
     table = open_table(path, config, edition)
     top = [] if table.keys or edition == Edition.FIRST else list(islice(table.rows(), 50))
     header_index = find_header(top, config)

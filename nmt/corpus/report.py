@@ -14,7 +14,7 @@ import regex
 from nmt.corpus.checks import KINDS, find_odd_pairs, stretches_out_of_step
 from nmt.corpus.pairs import Corpus
 from nmt.corpus.splits import Splits
-from nmt.messages import printable, short_path
+from nmt.messages import counted, printable, short_path
 from nmt.storage import write_lines
 from nmt.text import UNK, evenly
 from nmt.text.languages import UNSPACED, main_script
@@ -75,7 +75,7 @@ def _out_of_step(splits: Splits) -> Iterator[Finding]:
     for key, corpus in splits.files.items():
         stretches = stretches_out_of_step(corpus.sources, corpus.targets)
         if details := [stretch.describe(corpus.lines, "source", "target") for stretch in stretches]:
-            elsewhere = f", and in {len(details) - 1:,} more places" if details[1:] else ""
+            elsewhere = f", and in {counted(len(details) - 1, 'more place')}" if details[1:] else ""
             yield Finding(f"The two sides of data.{key} seem out of step: {details[0]}{elsewhere}", details)
 
 

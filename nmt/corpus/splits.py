@@ -15,7 +15,7 @@ from nmt.corpus.files import is_present, with_preset_files
 from nmt.corpus.identify import warn_if_reversed
 from nmt.corpus.pairs import Corpus, Edition, Seen, as_trained_on, punctuated_keys, sentence_keys
 from nmt.corpus.reader import read_corpus
-from nmt.messages import InputError
+from nmt.messages import InputError, counted
 from nmt.storage import write_lines
 from nmt.text.normalize import clean
 
@@ -147,7 +147,9 @@ def _without_tests(train: Corpus, tests: dict[str, Corpus]) -> Corpus:
         if not rows:
             raise InputError(f"Every training pair shares a sentence with data.tests.{name}")
         if len(rows) < len(train):
-            log.info(f"Left out {len(train) - len(rows):,} training pairs that share a sentence with data.tests.{name}")
+            log.info(
+                f"Left out {counted(len(train) - len(rows), 'training pair')} sharing a sentence with data.tests.{name}"
+            )
             train = train.select(rows)
     return train
 

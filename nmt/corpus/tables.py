@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nmt.config.schema import DataConfig
+from nmt.config.schema import Reading
 from nmt.corpus.files import MAX_LINE_CHARACTERS, too_long
 from nmt.messages import InputError
 from nmt.text import evenly
@@ -132,7 +132,7 @@ def cell_text(value: Any) -> str:
     return "" if value is None or isinstance(value, list | bytes) else str(value)
 
 
-def read_delimited(path: Path, lines: list[str], config: DataConfig) -> Table:
+def read_delimited(path: Path, lines: list[str], config: Reading) -> Table:
     delimiter = "\t" if config.delimiter == "tab" else config.delimiter or _find_delimiter(path, lines)
     quoted = delimiter != "|||" and config.quoted
     if quoted is None:

@@ -1,11 +1,10 @@
 """A model's glossary and memory, from its export and from the user's files."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from nmt.config.schema import DataConfig
+from nmt.config.schema import ExtraConfig
 from nmt.documents.glossary import Glossary
 from nmt.documents.memory import Memory
 from nmt.messages import InputError
@@ -66,10 +65,7 @@ def _read_pairs(path: Path, kind: str, direction: Direction) -> Pairs:
     from nmt.corpus.reader import read_corpus
 
     def read(source: str | None, target: str | None) -> Any:
-        given: dict[str, Any] = {"path": str(path), "encoding": "utf-8", "source_lang": source, "target_lang": target}
-        unset: dict[str, Any] = dict.fromkeys(field.name for field in fields(DataConfig))
-        unset.update(extra={}, tests={})
-        return read_corpus(str(path), DataConfig(**unset | given))[0]
+        return read_corpus(str(path), ExtraConfig(source_lang=source, target_lang=target))[0]
 
     try:
         try:

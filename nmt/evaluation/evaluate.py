@@ -21,7 +21,7 @@ from nmt.evaluation.outputs import Evaluation, HeldOut, evaluate
 from nmt.evaluation.report import LoadedModel, System, compare, judging_score, write_report
 from nmt.evaluation.scores import SCORE_NAMES, sacrebleu_scorers
 from nmt.inference.translator import Models, load_models, models_of
-from nmt.messages import InputError, recorded_log, short_path
+from nmt.messages import InputError, counted, recorded_log, short_path
 from nmt.storage import write_json
 from nmt.text.languages import closest, same_language
 from nmt.text.normalize import clean
@@ -126,12 +126,12 @@ def _write_one(
         for path in _text_files(folder):
             path.unlink()
     system.evaluation.write(folder)
-    log.info(f"{system.description}, on {data_name}, {len(rows):,} sentences:")
+    log.info(f"{system.description}, on {data_name}, {counted(len(rows), 'sentence')}:")
     log.info("\n".join(system.evaluation.summary()))
     if len(subset) == len(corpus):
         _warn_if_out_of_step(corpus, [system, baseline] if baseline_file else [system])
     if len(subset) < _FEW_SENTENCES:
-        log.warning(f"Warning: with only {len(subset):,} sentences, these scores owe much to chance")
+        log.warning(f"Warning: with only {counted(len(subset), 'sentence')}, these scores owe much to chance")
     warnings = [text.removeprefix("Warning: ") for level, text in messages if level >= logging.WARNING]
     figures = write_report(folder / "report.html", data_name, config, system, baseline, verdict, warnings)
     metrics: dict[str, Any] = system.evaluation.tagged(prefix) | {f"data/{prefix}_pairs": len(rows)}
@@ -300,7 +300,7 @@ def evaluate_file(path: Path, encoding: str, corpus: Corpus, rows: list[int], co
     size = next((size for size in (whole, len(corpus)) if filled <= size <= len(lines)), None)
     if size is None:  # blank lines at the end shift nothing
         gaps = f" ({whole:,} with its skipped lines)" if corpus.gaps else ""
-        raise InputError(f"{path} has {len(lines):,} lines, but the data has {len(corpus):,} sentences{gaps}")
+        raise InputError(f"{path} has {counted(len(lines), 'line')}, but the data has {len(corpus):,} sentences{gaps}")
     gap_lines = {row: lines[row] for row in corpus.gaps} if size == whole else {}
     hypotheses = [line for row, line in enumerate(lines[:size]) if row not in gap_lines]
     _warn_of_pieces(path, hypotheses, corpus.targets)

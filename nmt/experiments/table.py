@@ -13,7 +13,7 @@ from nmt.evaluation.scores import SCORE_NAMES, Scorer, merit, name_of_tag, sacre
 from nmt.evaluation.significance import SIGNIFICANCE_LEVEL, Resampled, holm, p_value_over_seeds
 from nmt.evaluation.stored import StoredOutput
 from nmt.experiments.leaderboard import Arm, Entry, Leaderboard
-from nmt.messages import InputError
+from nmt.messages import InputError, counted
 
 _IN_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -110,7 +110,7 @@ class Table:
             if not with_seeds and len(self.baseline.entries) == 1:
                 notes.append("Where both have one seed, that leaves out how much training itself varies.")
         if pruned := sum(entry.state == "pruned" for entry in self._board.entries):
-            notes.append(f"{pruned:,} pruned jobs are left out.")
+            notes.append(f"The table leaves out {counted(pruned, 'pruned job')}.")
         signatures = dict.fromkeys(f"{x.score_name}: {x.signature}" for x in self.columns if x.signature)
         return notes + [f"{signature}." for signature in signatures]
 

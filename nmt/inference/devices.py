@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from nmt.config.schema import Config
-from nmt.messages import InputError
+from nmt.messages import InputError, counted
 
 _FULL_NAMES = {"32": "32-true", "64": "64-true", "16": "16-mixed", "bf16": "bf16-mixed"}
 _MIXED = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
@@ -47,9 +47,7 @@ def note_on_unused_gpu(accelerator: str) -> str | None:
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    threads = torch.get_num_threads()
-    noun = "thread" if threads == 1 else "threads"
-    return f"cpu ({threads} {noun})" if device.type == "cpu" else device.type
+    return f"cpu ({counted(torch.get_num_threads(), 'thread')})" if device.type == "cpu" else device.type
 
 
 def mapped_device(map_location: Any) -> torch.device:

@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from nmt.config.schema import ModelConfig
 from nmt.model.attention import ATTENTIONS, Memory, weighted_average
-from nmt.model.protocol import Embedding, Model, Step, previous_tokens
+from nmt.model.protocol import Dropout, Embedding, Model, Step, previous_tokens
 from nmt.text import PAD
 
 _SATURATION = 1e4  # its sigmoid is exactly 1, and it fits fp16
@@ -38,7 +38,7 @@ class Cells(nn.Module):
         kind = nn.LSTMCell if config.cell == "lstm" else nn.GRUCell
         input_sizes = [input_size] + [config.decoder_size] * (config.decoder_layers - 1)
         self.layers = nn.ModuleList(kind(size, config.decoder_size) for size in input_sizes)
-        self.dropout = nn.Dropout(config.hidden_dropout)
+        self.dropout = Dropout(config.hidden_dropout)
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         """The top layer's new h, and the new state."""
@@ -91,19 +91,18 @@ class Encoder(nn.Module):
             bidirectional=True,
         )
         self.norm = nn.LayerNorm(2 * config.encoder_size) if config.layer_norm else nn.Identity()
-        self.dropout = nn.Dropout(config.hidden_dropout)
+        self.dropout = Dropout(config.hidden_dropout)
 
     def forward(self, source: Tensor, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:
         embedded = self.embedding(source)
-        on_gpu = self.training and isinstance(self.rnn, nn.LSTM) and not source.is_cpu
-        run = run_unpacked if on_gpu else run_packed
+        run = run_unpacked if self.training and isinstance(self.rnn, nn.LSTM) else run_packed
         with rnn_precision(embedded) as dtype:
             states, last = run(self.rnn, embedded.to(dtype), lengths)
         return self.dropout(self.norm(states)), last
 
 
 def run_unpacked(rnn: nn.RNNBase, embedded: Tensor, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """What `run_packed` gives, for training on a GPU, where packing makes the host wait and rules out a CUDA graph.
+    """What `run_packed` gives, for training: packing rules out a CPU's fused kernel, and a GPU's CUDA graph.
 
     An extra input marks padding, and its weights shut the input gate and open the forget gate completely. The forward
     direction then carries c unchanged past the end of a sentence, and the backward one stays at zero until it begins.
@@ -143,7 +142,7 @@ class Decoder(nn.Module):
         self.tied = config.tie_embeddings != "none"
         self.embedding = Embedding(vocabulary_size, config, self.tied)
         self.attention = ATTENTIONS[config.attention](config)
-        self.dropout = nn.Dropout(config.output_dropout)
+        self.dropout = Dropout(config.output_dropout)
         self.bridges = nn.ModuleList(  # one for h and, in an LSTM, one for c
             nn.Linear(2 * config.encoder_size, self.layers * config.decoder_size, bias=bridge_bias)
             for _ in range(2 if config.cell == "lstm" else 1)

@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from nmt.config.parsing import Count
 from nmt.config.schema import ModelConfig
 from nmt.messages import InputError
-from nmt.model.protocol import Embedding, Model, Step, previous_tokens
+from nmt.model.protocol import Dropout, Embedding, Model, Step, previous_tokens
 from nmt.text import PAD
 
 # All but cuDNN's, which builds a plan for every new shape.
@@ -37,10 +37,8 @@ class State(NamedTuple):
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None, causal: bool) -> Tensor:
     """softmax(Q·Kᵀ / √(D / H))·V (3.2.1)"""
-    if queries.is_cpu and queries.dtype == torch.bfloat16:  # this kernel is up to four times as fast in fp32
-        with torch.autocast("cpu", enabled=False):
-            return attend(queries.float(), keys.float(), values.float(), visible, causal).bfloat16()
-    with sdpa_kernel(_KERNELS):
+    plain_is_faster = queries.is_cpu and queries.dtype == torch.bfloat16
+    with sdpa_kernel(SDPBackend.MATH if plain_is_faster else _KERNELS):
         return F.scaled_dot_product_attention(queries, keys, values, visible, is_causal=causal)
 
 
@@ -81,7 +79,7 @@ class EncoderLayer(nn.Module):
         self.feedforward = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, inner), nn.ReLU(), nn.Linear(inner, width)
         )
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, visible: Tensor) -> Tensor:
         normed = self.self_norm(x)
@@ -121,7 +119,7 @@ class Transformer(Model):
         self.encoder = nn.ModuleList(EncoderLayer(width, options, dropout) for _ in range(config.encoder_layers))
         self.decoder: Any = nn.ModuleList(DecoderLayer(width, options, dropout) for _ in range(config.decoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
-        self.decoder_norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(config.output_dropout))
+        self.decoder_norm = nn.Sequential(nn.LayerNorm(width), Dropout(config.output_dropout))
         self.output = nn.Linear(width, target_size, bias=False)
         if config.tie_embeddings != "none":  # 3.4
             self.output.weight = self.target_embedding.table.weight

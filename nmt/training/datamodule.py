@@ -19,7 +19,7 @@ from nmt.corpus.pairs import Seen, sentence_keys
 from nmt.corpus.splits import Splits, corpus_of_pairs
 from nmt.evaluation.outputs import HeldOut, ReferencedBatch, held_out_batches
 from nmt.inference.devices import trains_on_gpu
-from nmt.messages import InputError
+from nmt.messages import InputError, counted
 from nmt.search.decoding import length_limits
 from nmt.text.spans import Alphabet
 from nmt.text.subwords import SubwordTokenizer
@@ -209,9 +209,8 @@ class TranslationDataModule(LightningDataModule):
         most_target = min(self.config.data.max_target_tokens or MAX_SENTENCE_TOKENS, MAX_SENTENCE_TOKENS)
         rows = np.flatnonzero((source_lengths - 1 <= most_source) & (target_lengths - 1 <= most_target))
         if len(rows) and (dropped := len(source_lengths) - len(rows)):
-            log.warning(
-                f"Left out {dropped:,} training pairs of over {most_source} source or {most_target} target tokens"
-            )
+            pairs = counted(dropped, "training pair")
+            log.warning(f"Left out {pairs} of over {most_source} source or {most_target} target tokens")
         return rows
 
     def _rank(self) -> tuple[int, int]:

@@ -1,28 +1,23 @@
-"""Starting from weights learnt elsewhere: another run's or a pretrained model's, with a vocabulary that can write the
-new corpus, or word vectors in the text format of GloVe, word2vec and fastText.
-"""
+"""Starting from another run's weights or a pretrained model's, with a vocabulary that can write the new corpus."""
 
 import logging
 import math
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from nmt.config.parsing import Flag
-from nmt.config.schema import Config, ModelConfig
+from nmt.config.schema import Config
 from nmt.corpus.mixture import Dataset
 from nmt.inference.checkpoint import Checkpoint
 from nmt.inference.devices import trains_on_gpu
 from nmt.inference.hub import ModelSize, pretrained_checkpoint
-from nmt.messages import InputError
-from nmt.model.protocol import Embedding, Model
+from nmt.messages import InputError, counted
 from nmt.model.registry import build_model
 from nmt.text import SYMBOLS
 from nmt.text.pretrained import PretrainedTokenizer
@@ -89,7 +84,8 @@ def extended(parent: Checkpoint, data: TranslationDataModule) -> Checkpoint:
         if added := getattr(new, side).vocabulary[len(getattr(old, side).vocabulary) :]:
             name = "vocabulary" if config.joint else f"{side} vocabulary"
             log.info(
-                f"Added {len(added):,} tokens to the {name} (tokenizer.extend), such as {' '.join(added[:_EXAMPLES])}"
+                f"Added {counted(len(added), 'token')} to the {name} (tokenizer.extend), "
+                f"such as {' '.join(added[:_EXAMPLES])}"
             )
     return replace(parent, header=replace(parent.header, tokenizers=new), weights=_grown(parent, new, data.config.seed))
 
@@ -140,42 +136,3 @@ def _rows(table: Tensor, old: Tokenizer, new: Tokenizer, tags: int, seed: int) -
         if pieces := old.spelling(new.vocabulary[index]):
             rows[index] = table[pieces].mean(dim=0)
     return rows
-
-
-@torch.no_grad()
-def load_word_vectors(model: Model, config: ModelConfig, tokenizers: Tokenizers) -> None:
-    for side, tokenizer in (("source", tokenizers.source), ("target", tokenizers.target)):
-        if not (path := getattr(config, f"{side}_vectors")):
-            continue
-        if not isinstance(embedding := getattr(model, f"{side}_embedding", None), Embedding):
-            raise InputError(f"model.{side}_vectors needs a model whose {side}_embedding is an nmt.plugins.Embedding")
-        vectors = read_vectors(path, tokenizer.vocabulary, config.embedding_size, tokenizer.lowercase)
-        weight = embedding.table.weight
-        weight[list(vectors)] = torch.from_numpy(np.stack(list(vectors.values()))).to(weight) / embedding.scale
-        log.info(f"{path}: vectors for {len(vectors):,} of {len(tokenizer.vocabulary):,} tokens")
-
-
-def read_vectors(path: str, vocabulary: Sequence[str], size: int, lowercase: bool) -> dict[int, np.ndarray]:
-    """The vector of each id whose word the file has. The file is streamed, since it may run to gigabytes."""
-    ids = {word.lower() if lowercase else word: index for index, word in enumerate(vocabulary)}
-    vectors: dict[int, np.ndarray] = {}
-    try:
-        with open(path, encoding="utf-8-sig", newline="\n") as file:
-            for number, line in enumerate(file, start=1):
-                word, _, rest = line.replace("\t", " ").partition(" ")
-                index = ids.get(word.lower() if lowercase else word)
-                if index is None or (index in vectors and word not in ids):  # the exact spelling wins
-                    continue
-                values = rest.split()
-                if len(values) == size:
-                    vectors[index] = np.array(values, np.float32)
-                elif (number > 1 or len(values) != 1) and (len(values) < size or not vectors):
-                    # Neither word2vec's line of counts, nor one of GloVe's words with spaces in them.
-                    raise InputError(f"{path}:{number} has {len(values)} numbers, but model.embedding_size is {size}")
-    except InputError:
-        raise
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path} as word vectors in UTF-8 text: {error}") from error
-    if not vectors:
-        raise InputError(f"{path} has a vector for none of the vocabulary's words")
-    return vectors

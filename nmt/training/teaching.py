@@ -26,7 +26,7 @@ from nmt.experiments.shared_work import once
 from nmt.inference.converted import Converted
 from nmt.inference.devices import device_type_of
 from nmt.inference.translator import Models
-from nmt.messages import InputError, Stopped
+from nmt.messages import InputError, Stopped, counted
 from nmt.storage import write_lines, written_lines
 from nmt.text.languages import same_language
 from nmt.text.tokenizers import Direction
@@ -74,7 +74,7 @@ class Lesson:
         pairs = [pair for pair in zip(sentences, translations, strict=True) if pair[1] and not _loops(*pair)]
         if not pairs:
             raise InputError(f"Each of the teacher's translations of data.extra.{self.name} loops or is cut off")
-        log.info(f"Left out {len(sentences) - len(pairs):,} translations that loop or are cut off")
+        log.info(f"Left out {counted(len(sentences) - len(pairs), 'looping or cut-off translation')}")
         by_people, by_teacher = zip(*pairs, strict=True)
         write_lines(self._targets, by_people if self.is_backward else by_teacher)
         write_lines(self._sources, by_teacher if self.is_backward else by_people)

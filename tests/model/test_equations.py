@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from nmt.config.schema import LossConfig, upgrade
+from nmt.model.protocol import Dropout
 from nmt.text import BOS, EOS, PAD
 from tests.support import batch_of, gradients, loss_of, padded, random_sentences, tiny_model
 
@@ -133,7 +134,7 @@ def test_each_dropout_acts_in_training_only(architecture, key):
     model, batch = tiny_model(architecture, **{key: 0.5}), batch_of()
     inputs = batch.source, batch.target
     assert not torch.equal(model(*inputs), model(*inputs))
-    assert torch.equal(model.eval()(*inputs), tiny_model(architecture)(*inputs))
+    assert torch.equal(model.eval()(*inputs), tiny_model(architecture).eval()(*inputs))
 
 
 @pytest.mark.parametrize("attention", ["general", "dot"])
@@ -143,3 +144,16 @@ def test_stored_models_keep_their_unscaled_scores(attention):
     h, memory = torch.randn(1, 8, dtype=torch.float64), torch.randn(1, 3, 8, dtype=torch.float64)
     W = model.W.weight if attention == "general" else torch.eye(8, dtype=torch.float64)
     torch.testing.assert_close(model.score(h, model.keys(memory)), h @ W @ memory[0].T)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_dropout_drops_entries_independently_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    x = torch.ones(301, 333, dtype=torch.float64, requires_grad=True)
+    dropped = Dropout(rate)(x.mT)
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
+    zeros = (dropped == 0).flatten()[:-1].view(-1, 4).double()  # four entries share a draw
+    torch.testing.assert_close(zeros.mean(dim=0), torch.full((4,), rate).double(), atol=0.01, rtol=0)
+    torch.testing.assert_close(zeros.mT.corrcoef(), torch.eye(4).double(), atol=0.03, rtol=0)
+    torch.testing.assert_close(torch.autograd.grad(dropped.sum(), x)[0].mT, dropped)
+    assert Dropout(rate).eval()(x).equal(x)

@@ -41,7 +41,7 @@ def test_the_step_over_fixed_shapes_is_the_plain_step(architecture, changes):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_gpus_way_to_run_the_encoder_equals_torchs_packed_lstm(dtype):
+def test_the_way_that_training_runs_the_encoder_equals_torchs_packed_lstm(dtype):
     rnn, lengths = torch.nn.LSTM(5, 4, 2, batch_first=True, bidirectional=True, dtype=dtype), torch.tensor([3, 7, 1, 3])
     embedded, results = torch.randn(4, 8, 5, dtype=dtype, requires_grad=True), []
     for way in (run_unpacked, run_packed):
