@@ -14,6 +14,7 @@ from nmt.search.decoding import length_limits
 from nmt.text import BOS, EOS, PAD, SYMBOLS, UNK
 
 _TOKENS_AT_ONCE = 2048
+_SENTENCES_IN_A_CALL = 64  # Ctrl-C takes effect only between two calls
 
 
 class Converted:
@@ -41,12 +42,13 @@ class Converted:
         source, target = self._tokenizers.source, self._tokenizers.target
         ids = [source.encode(sentence)[:MAX_SENTENCE_TOKENS] for sentence in sentences]
         limits = length_limits(np.array(list(map(len, ids))), search).tolist()
-        return [
-            " ".join(target.join([target.vocabulary[index] for index in written]).split())
-            if len(written) < limit
-            else ""
-            for written, limit in zip(self.written(ids, to, search), limits, strict=True)
-        ]
+        translations, by_length = [""] * len(ids), sorted(range(len(ids)), key=lambda row: len(ids[row]))
+        for first in range(0, len(ids), _SENTENCES_IN_A_CALL):
+            rows = by_length[first : first + _SENTENCES_IN_A_CALL]
+            for row, written in zip(rows, self.written([ids[row] for row in rows], to, search), strict=True):
+                if len(written) < limits[row]:
+                    translations[row] = " ".join(target.join([target.vocabulary[index] for index in written]).split())
+        return translations
 
     def written(self, ids: list[list[int]], to: str, search: SearchConfig) -> list[list[int]]:
         names, origin, tokenizers = self._names.tokens, self._origin, self._tokenizers

@@ -106,6 +106,7 @@ def test_a_stopped_sweep_leaves_no_orphan(corpus, send, code):
     assert not list(Path("sweep").glob(".sweep-*"))
 
 
+@pytest.mark.heavy
 def test_optuna_outlives_a_failed_trial(corpus):
     # A ratio above 1 is refused. The sampler is seeded, and its first trials fall on both sides.
     trials = "hydra.sweeper.n_trials=3", "hydra.sweeper.n_jobs=1", "teacher_forcing.ratio=interval(0,1.4)"
@@ -237,6 +238,7 @@ def test_on_slurm_a_search_is_pruned(corpus):
     assert result.code == 0 and states == ["finished", "pruned", "pruned"], result.out
 
 
+@pytest.mark.heavy
 def test_the_slurm_config_runs_on_submitits_local_executor(corpus):
     settings = "cluster=slurm", "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=0", "seed=1"
     result = finish(sweep(corpus, *settings, "trainer.max_epochs=1", env={}))

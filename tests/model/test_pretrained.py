@@ -154,6 +154,14 @@ def test_logits_and_greedy_output_are_transformers_own(saved, family):
     assert all(converted.written(batch.ids, "en", search.changed({"beam_size": 3})))
 
 
+def test_ctranslate2_gets_short_calls_and_the_translations_keep_their_order(saved, monkeypatch):
+    checkpoint, calls = checkpoint_of(saved("nllb")), []
+    converted, sentences = Converted(checkpoint, torch.device("cpu")), [" ".join(SOURCES), *SOURCES] * 30
+    monkeypatch.setattr(converted, "written", lambda ids, *_: calls.append(len(ids)) or ids)
+    assert converted.translate(sentences, "en", checkpoint.header.config.search) == sentences
+    assert calls == [64, 26]
+
+
 def test_trimming_drops_other_scripts_and_changes_no_translation(saved):
     whole, trimmed = (checkpoint_of(saved("nllb"), text) for text in ((), [SOURCES]))
     assert "д" in whole.header.tokenizers.source.vocabulary and "д" not in trimmed.header.tokenizers.source.vocabulary

@@ -45,7 +45,7 @@ def test_back_translation_resumes_from_every_stage(corpus, monkeypatch):
     sampler = Translator.load("run/back-translation/model", sample=True, seed=42)
     sampled = dict(zip(news, sampler.translate(news, to="source"), strict=True))
     assert written == [sampled[target] for target in kept] and len(set(written)) > 10
-    assert f"Left out {len(news) - len(kept)} translations" in result.out
+    assert f"Left out {len(news) - len(kept)} looping or cut-off translation" in result.out
     assert all(re.match("[bcdfghlm]a", line) for line in written)
     assert len(killed := sorted(Path().glob("killed-*"))) == 10
     Path("edited.tsv").write_text("\n".join(lines_of(corpus)[1:]))
