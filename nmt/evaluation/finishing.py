@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _SENTENCES = 500
 _MBR_SAMPLES = 32
+_MBR_MUST_GAIN = 1.0  # in BLEU plus chrF, since it takes several times as long as a beam
 _TOLERANCE = 0.1  # of the length ratio
 # From short output to long.
 _LENGTH_SETTINGS = {"length_penalty": (0.5, 1.0, 1.5, 2.0, 3.0), "mbr_beta": (0.5, 0.75, 1.0, 1.5, 2.0, 3.0)}
@@ -34,8 +35,8 @@ def best_search(engine: Engine, val: Corpus, config: Config) -> SearchConfig:
         tried |= _towards_the_right_length(engine, corpus, config, start, open_keys)
 
     def rank(search: SearchConfig) -> tuple[float, float]:
-        scores = tried[search]
-        return -max(abs(scores["length_ratio_chars"] - 1), _TOLERANCE), scores["bleu"] + scores["chrf"]
+        scores, cost = tried[search], _MBR_MUST_GAIN if search.mbr_samples else 0
+        return -max(abs(scores["length_ratio_chars"] - 1), _TOLERANCE), scores["bleu"] + scores["chrf"] - cost
 
     best = max(tried, key=rank)
     log.info(f"Chosen: {best.description}")

@@ -70,3 +70,13 @@ def test_auto_measures_the_corpus_from_python_too(corpus):
     for config in (from_file, module.config):
         assert (config.model.dropout, config.data.batch_tokens, config.trainer["max_steps"]) == (0.3, 1000, 200)
     assert module.model.decoder.dropout.p == 0.3 != draft.model.dropout
+
+
+@pytest.mark.parametrize("gain, samples", [(0.9, 0), (1.1, 32)])
+def test_mbr_is_chosen_only_if_it_is_a_point_ahead(corpus, monkeypatch, gain, samples):
+    def scores(engine, val, config, search):
+        return {"bleu": 20 + (gain if search.mbr_samples else 0), "chrf": 40, "length_ratio_chars": 1}
+
+    monkeypatch.setattr("nmt.evaluation.finishing._scores", scores)
+    train("run", corpus, "experiment=auto", "trainer.max_steps=1", "test=false", "search.max_length=2")
+    assert load_checkpoint(Path("run")).header.config.search.mbr_samples == samples
