@@ -3,7 +3,8 @@
 from nmt.config.schema import ModelConfig
 from nmt.messages import InputError
 from nmt.model.attention import Attention, Memory
-from nmt.model.protocol import Embedding, Model, Step, previous_tokens
+from nmt.model.layers import Embedding
+from nmt.model.protocol import Model, Step, previous_tokens
 from nmt.model.registry import register_architecture, register_attention
 from nmt.text import BOS, EOS, PAD, UNK
 

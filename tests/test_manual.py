@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from nmt.corpus.files import DEMO
+from nmt.corpus.downloads import DEMO
 from tests.support import IN_FULL, ROOT, blocks, call, finish, lines_of, start, tiny
 
 SMALL = [*IN_FULL, "trainer.max_epochs=1", "data.max_examples=200"]

@@ -13,8 +13,8 @@ from omegaconf import DictConfig
 
 from nmt.config.choices import keys_in_files
 from nmt.config.compose import UNIQUE, output_folder, plain, run_app, typed_overrides
+from nmt.config.overrides import check_idle, idle_settings
 from nmt.config.parsing import parse
-from nmt.config.resolve import check_idle, idle_settings
 from nmt.config.schema import TRAINER_RULES, Config
 from nmt.experiments.executors import stop_when_orphaned
 from nmt.experiments.leaderboard import Leaderboard

@@ -20,14 +20,15 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from nmt.config.choices import CONF_DIR, as_typed, keys_in_files, with_users_choices
+from nmt.config.overrides import check_idle, give_way, idle_settings
 from nmt.config.parsing import assign, flatten, is_hub_name, parse, unknown_key
-from nmt.config.resolve import check_idle, give_way, idle_settings, with_stand_ins
-from nmt.config.schema import OPEN_GROUPS, Config
+from nmt.config.resolve import with_stand_ins
+from nmt.config.schema import DATA_FILE_KEY, OPEN_GROUPS, Config
 from nmt.messages import InputError, one_line_errors
 
 _PATH_KEY = re.compile(
-    r"data\.(path|train|val|test|export)|data\.extra\.[^.]+\.(path|val|monolingual|sources)|data\.tests\.[^.]+"
-    r"|model\.(source|target)_vectors|resume|init_from|teacher|checkpoint|baseline|hypotheses|hydra\.(run|sweep)\.dir"
+    rf"{DATA_FILE_KEY.pattern}|data\.export|model\.(source|target)_vectors"
+    r"|resume|init_from|teacher|checkpoint|baseline|hypotheses|hydra\.(run|sweep)\.dir"
 )
 
 # Two runs may start within one second.
@@ -40,7 +41,7 @@ def draft_config(*overrides: str) -> Config:
     """The checked training settings, before the corpus has had its say."""
     values = load_values([forgiving(override) for override in overrides])
     config = parse(Config, values)
-    check_idle(idle_settings(values, overrides))
+    check_idle(idle_settings(values, [*overrides, *keys_in_files(overrides)]))
     return config
 
 

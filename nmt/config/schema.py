@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
@@ -84,8 +85,9 @@ ADDED: dict[str, Any] = {
 # The same command once gave these other values, which the jobs of a stored sweep keep.
 CHANGED_DEFAULTS = {
     *("data.split_by", "data.batch_tokens", "model.scale_scores", "search.max_length", "search.max_length_ratio"),
-    *("trainer.max_epochs", "trainer.max_steps", "data.placeholders", "loss.sampled"),
+    *("trainer.max_epochs", "trainer.max_steps", "data.placeholders", "loss.sampled", "model.attention"),
 }
+DATA_FILE_KEY = re.compile(r"data\.(path|train|val|test|tests\.[^.]+|extra\.[^.]+\.(path|val|monolingual|sources))")
 NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.", "review_pairs", "prune")
 
 

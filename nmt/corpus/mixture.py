@@ -14,7 +14,8 @@ from nmt.config.resolve import CorpusFacts, CorpusSize, keys_left_to_the_corpus,
 from nmt.config.schema import READING_KEYS, Config, DataConfig, ExtraConfig
 from nmt.corpus.checks import drop_odd_pairs
 from nmt.corpus.columns import languages_in_names
-from nmt.corpus.files import decode, local_path, read_file, split_lines, with_preset_files
+from nmt.corpus.downloads import local_path, with_preset_files
+from nmt.corpus.files import decode, read_file, split_lines
 from nmt.corpus.formats import STRUCTURED
 from nmt.corpus.made_up import (
     joined_pairs,
@@ -24,7 +25,7 @@ from nmt.corpus.made_up import (
     share_with_spans,
 )
 from nmt.corpus.pairs import Corpus, Edition, Seen, as_trained_on
-from nmt.corpus.reader import read_corpus
+from nmt.corpus.reader import read_corpus, refuse_tabs
 from nmt.corpus.splits import Splits, load_splits, random_subset
 from nmt.corpus.tables import holds_pairs
 from nmt.messages import InputError, counted
@@ -117,6 +118,7 @@ def read_one_language(name: str, config: DataConfig) -> list[str]:
             raise InputError(
                 f"{path} has columns, but must have one sentence a line. Pairs go in data.extra.{name}.path"
             )
+        refuse_tabs(path, lines, "it must have one sentence a line")
         if not (lines := list(filter(None, map(clean, lines)))):
             raise InputError(f"{path} holds no sentences")
     return [lines[row] for row in sorted(random_subset(len(lines), replace(config, max_examples=extra.max_examples)))]
@@ -255,7 +257,7 @@ class Dataset:
     def size(self) -> CorpusSize:
         train, val, alphabet = self.splits.train, self.splits.val, Alphabet.of(self.splits.train.sources)
         pair_lengths = [_mean_length(part.corpus.sources) + _mean_length(part.corpus.targets) for part in self.parts]
-        in_an_epoch = with_derived_parts(self.parts, self.config)
+        in_an_epoch = with_derived_parts(self.parts, replace(self.config, joined=0.0, names=0.0))
         return CorpusSize(
             pairs=len(train)
             + sum(len(x.corpus) for x in self.parts[1:] if self.config.extra[x.name].synthetic and not x.tag),

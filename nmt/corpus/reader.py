@@ -23,7 +23,8 @@ from nmt.corpus.columns import (
     language_in,
     languages_in_names,
 )
-from nmt.corpus.files import decode, local_path, read_file, split_lines
+from nmt.corpus.downloads import local_path
+from nmt.corpus.files import decode, read_file, split_lines
 from nmt.corpus.formats import STRUCTURED, open_table
 from nmt.corpus.identify import check_named_languages, check_text_languages
 from nmt.corpus.pairs import Corpus, Edition
@@ -110,9 +111,9 @@ def _read_aligned(paths: list[Path], encoding: str, edition: Edition) -> tuple[C
     kept, skipped, gaps = [], [], {}
     for row, cells in enumerate(zip_longest(*sides, fillvalue="")):
         if all(cells) or (cells[0] and any(cells[1:]) and edition == Edition.CURRENT):
-            if not cells[1]:  # a reference may be missing, but the first one is what perplexity reads
-                other = next(side for side in sides[2:] if side[row])
-                sides[1][row], other[row] = other[row], ""
+            # A blank reference would lift the brevity penalty, while a repeated one changes no score.
+            for side in sides[1:]:
+                side[row] = side[row] or next(filter(None, cells[1:]))
             kept.append(row)
             continue
         if row < len(sides[0]):

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import regex
 
-from nmt.corpus.checks import KINDS, find_odd_pairs, stretches_out_of_step
+from nmt.corpus.alignment import stretches_out_of_step
+from nmt.corpus.checks import KINDS, find_odd_pairs
 from nmt.corpus.pairs import Corpus
 from nmt.corpus.splits import Splits
 from nmt.messages import counted, printable, short_path
@@ -19,6 +20,7 @@ from nmt.storage import write_lines
 from nmt.text import UNK, evenly
 from nmt.text.languages import UNSPACED, main_script
 from nmt.text.normalize import ZERO_WIDTH_SPACE, visible
+from nmt.text.spans import APOSTROPHES
 from nmt.text.subwords import BYTES, SubwordTokenizer
 from nmt.text.tokenizers import Tokenizer, Tokenizers
 from nmt.text.words import WhitespaceTokenizer
@@ -30,7 +32,7 @@ _EXAMPLES = 20
 _SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 _SPELLING_SAMPLE = 5000
-_APOSTROPHES = "'’‘ʼ`´ꞌ"
+_APOSTROPHES = APOSTROPHES + "ꞌ"
 _MARKS = ".,?!:;" + _APOSTROPHES
 _ENOUGH = 15  # cases, for a difference not to be chance
 

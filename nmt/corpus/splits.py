@@ -11,7 +11,8 @@ import numpy as np
 
 from nmt.config.schema import DataConfig, as_list
 from nmt.corpus.checks import drop_odd_pairs
-from nmt.corpus.files import is_present, with_preset_files
+from nmt.corpus.downloads import with_preset_files
+from nmt.corpus.files import is_present
 from nmt.corpus.identify import warn_if_reversed
 from nmt.corpus.pairs import Corpus, Edition, Seen, as_trained_on, punctuated_keys, sentence_keys
 from nmt.corpus.reader import read_corpus

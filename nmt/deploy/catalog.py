@@ -7,7 +7,7 @@ from nmt.corpus.identify import likeliest_languages, other_language
 from nmt.experiments.runs import RunFolder
 from nmt.inference.confidence import quality_note
 from nmt.inference.documents import DocumentTranslator
-from nmt.inference.translator import load_models
+from nmt.inference.loading import load_models
 from nmt.messages import InputError
 from nmt.text.languages import closest, name_of, standard
 from nmt.text.tokenizers import Direction

@@ -25,8 +25,8 @@ from nmt.inference.checkpoint import Checkpoint, Header, load_checkpoint
 from nmt.inference.confidence import quality_note
 from nmt.inference.engine import Engine
 from nmt.inference.exported import DESCRIPTION, ENCODER, FORMAT, STEP, read_description
+from nmt.inference.loading import load_models
 from nmt.inference.torch_backend import build_engine
-from nmt.inference.translator import load_models
 from nmt.messages import InputError, command, extra, short_path
 from nmt.pages import render
 from nmt.storage import checksum, write_json, write_text
@@ -111,8 +111,8 @@ def _refuse_if_more_than_an_export(folder: Path) -> None:
         description = read_description(folder)
     except InputError:
         description = {}
-    is_export = "tokenizers" in description or {ENCODER, STEP} <= present
-    if folder.is_file() or (present and not (is_export and present <= {*_FILES})):
+    was_exported = "tokenizers" in description or {ENCODER, STEP} <= present
+    if folder.is_file() or (present and not (was_exported and present <= {*_FILES})):
         raise InputError(f"{folder} exists and holds more than an export: choose a new folder")
     if CARD in present:
         card = (folder / CARD).read_bytes()
@@ -160,7 +160,6 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool
         names = f"model.architecture={config.model.architecture} with model.attention={config.model.attention}"
         raise InputError(f"Cannot export {names}. {cause}") from error
     write_card(folder / CARD, checkpoint.header, description, sum(x.numel() for x in model.parameters()), result)
-    (folder / CARD).write_bytes(_sealed((folder / CARD).read_bytes()))
     if with_page:
         scores = description["scores"]
         if val and result.in_page:  # the page's own search has been scored on validation alone
@@ -268,4 +267,4 @@ def write_card(path: Path, header: Header, description: dict[str, Any], paramete
         most_tokens=MAX_SENTENCE_TOKENS,
         version=version("nmt"),
     )
-    write_text(path, card + "\n")
+    path.write_bytes(_sealed(f"{card}\n".encode()))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nmt.config.schema import MAX_DOCUMENT_SENTENCE_TOKENS, MAX_SENTENCE_TOKENS, SearchConfig
-from nmt.corpus.files import fetch
+from nmt.corpus.downloads import fetch
 from nmt.documents import lines, markup, memory, protecting, restoring, sentences
 from nmt.documents.formats import SUFFIXES
 from nmt.documents.resources import Resources

@@ -10,15 +10,13 @@ import regex
 from nmt.documents.markup import plain
 from nmt.documents.protecting import Mark, Protected, Unit
 from nmt.text.spans import LETTER, OUTPUT_UNIT, PLACEHOLDERS
-from nmt.text.subwords import LATER_BYTE
+from nmt.text.subwords import BYTES, LATER_BYTE
 
 SURE = 0.5  # the attention from which a word counts as the translation of a stand-in
 LIKELY = 0.2  # and from which it at least shows the place
 
 # Two characters that would read as one word or number. Letters may follow a number, as in 12th.
 WOULD_MERGE = regex.compile(rf"^(?:\d\d|[A-Za-z]\d|{LETTER}{LETTER})$")
-
-_BYTE = regex.compile("<0x[0-9A-F]{2}>")
 
 
 class Restored(NamedTuple):
@@ -83,7 +81,7 @@ def _is_word(text: str) -> bool:
 
 def _overlaps(units: Sequence[str], tokens: Sequence[str]) -> np.ndarray:
     """[units, tokens]: the share of each token that lies in each unit. Both spell one text, or nearly."""
-    lengths = [int(not LATER_BYTE.fullmatch(x)) if _BYTE.fullmatch(x) else len(x.replace("▁", "")) for x in tokens]
+    lengths = [int(not LATER_BYTE.fullmatch(x)) if x in BYTES else len(x.replace("▁", "")) for x in tokens]
     unit_ends = np.cumsum([0, *(len(unit.replace(" ", "")) for unit in units)])
     scale = unit_ends[-1] / max(sum(lengths), 1)
     starts = np.cumsum([0, *lengths])[:-1] - [bool(LATER_BYTE.fullmatch(token)) for token in tokens]

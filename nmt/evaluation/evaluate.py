@@ -9,18 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from nmt.config.compose import draft_config
-from nmt.config.parsing import Files, Name, assign, first_device, flatten, is_hub_name, parse
+from nmt.config.parsing import Files, Name, assign, first_device, flatten, parse
 from nmt.config.schema import READING_KEYS, Config, EvaluateConfig, ExtraConfig, as_list
-from nmt.corpus.checks import is_reordered, stretches_out_of_step
+from nmt.corpus.alignment import is_reordered, stretches_out_of_step
 from nmt.corpus.columns import languages_in_names
 from nmt.corpus.files import read_lines
 from nmt.corpus.pairs import Corpus
 from nmt.corpus.reader import read_corpus, refuse_tabs
 from nmt.corpus.splits import load_own_split, random_subset
+from nmt.evaluation.named_models import load_named_models
 from nmt.evaluation.outputs import Evaluation, HeldOut, evaluate
-from nmt.evaluation.report import LoadedModel, System, compare, judging_score, write_report
+from nmt.evaluation.report import LoadedModel, System, write_report
 from nmt.evaluation.scores import SCORE_NAMES, sacrebleu_scorers
-from nmt.inference.translator import Models, load_models, models_of
+from nmt.evaluation.verdict import compare, judging_score
+from nmt.inference.loading import Models
 from nmt.messages import InputError, counted, recorded_log, short_path
 from nmt.storage import write_json
 from nmt.text.languages import closest, same_language
@@ -182,18 +184,6 @@ def _is_output_file(location: str) -> bool:
     if location.endswith(".ckpt") or not Path(location).is_file():
         return False
     return location.endswith(".zip") or not zipfile.is_zipfile(location)
-
-
-def load_named_models(locations: list[str], direction: Direction) -> Models:
-    """As `load_models`, but one location may also be a pretrained model, which then translates in this direction."""
-    name = locations[0]
-    if len(locations) > 1 or not (is_hub_name(name) or Path(name, "config.json").is_file()):
-        return load_models(locations)
-    from nmt.inference.hub import pretrained_checkpoint  # only now, as it needs torch
-
-    config = draft_config("experiment=finetune")
-    config = replace(config, model=replace(config.model, name=name))
-    return models_of([pretrained_checkpoint(config, direction)])
 
 
 def _run(models: Models, config: Config, settings: EvaluateConfig, corpus: Corpus, is_baseline: bool = False) -> System:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import regex
+from rapidfuzz.distance import LCSseq
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.metrics.base import Metric as SacreBleuMetric
 
@@ -152,17 +153,7 @@ def _f_scores(a: list[str], b: list[str]) -> list[float]:
     units: list[tuple[Counter[Any], Counter[Any]]]
     units = [(Counter(a), Counter(b)), (Counter(pairwise(a)), Counter(pairwise(b)))]
     scores = [2 * (x & y).total() / max(x.total() + y.total(), 1) for x, y in units]
-    return [*scores, 2 * _longest_common_subsequence(a, b) / max(len(a) + len(b), 1)]
-
-
-def _longest_common_subsequence(a: list[str], b: list[str]) -> int:
-    above = [0] * (len(b) + 1)
-    for word in a:
-        row = [0]
-        for index, other in enumerate(b):
-            row.append(above[index] + 1 if word == other else max(row[-1], above[index + 1]))
-        above = row
-    return above[-1]
+    return [*scores, 2 * LCSseq.similarity(a, b) / max(len(a) + len(b), 1)]
 
 
 def merit(tag: str, score: float) -> float:

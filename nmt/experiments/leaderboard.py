@@ -14,8 +14,8 @@ from typing import Any, Self
 import yaml
 
 from nmt.config.compose import forgiving, load_values
+from nmt.config.overrides import idle_settings, override_key
 from nmt.config.parsing import flatten
-from nmt.config.resolve import idle_settings, override_key
 from nmt.config.schema import ADDED, CHANGED_DEFAULTS, NO_EFFECT_ON_RESULTS, BleuConfig, as_list
 from nmt.evaluation.scores import ranking_key, sacrebleu_scorers, tokenizer_in
 from nmt.evaluation.significance import SIGNIFICANCE_LEVEL, Resampled, paired_p_value

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nmt.config.choices import keys_in_files
+from nmt.config.overrides import idle_settings, override_key
 from nmt.config.parsing import assign
-from nmt.config.resolve import idle_settings, override_key
 from nmt.config.schema import ADDED, CHANGED_DEFAULTS, identity
 from nmt.experiments.leaderboard import Entry, labels_of, setting_key, typed_differences
 from nmt.experiments.runs import OUTDATED, Job, RunFolder, changed_input, say

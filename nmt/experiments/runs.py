@@ -16,9 +16,9 @@ from typing import Any, Self
 import yaml
 from filelock import FileLock, Timeout
 
+from nmt.config.overrides import LIMITS, limits_to_lift, override_key
 from nmt.config.parsing import assign, flatten, parse
-from nmt.config.resolve import LIMITS, limits_to_lift, override_key
-from nmt.config.schema import OPEN_GROUPS, Config, as_list, names_code, upgrade
+from nmt.config.schema import DATA_FILE_KEY, OPEN_GROUPS, Config, as_list, names_code, upgrade
 from nmt.corpus.files import file_holding
 from nmt.corpus.pairs import CorpusChanged
 from nmt.messages import InputError
@@ -37,7 +37,6 @@ _NOT_SETTINGS = ("hydra.", "hydra/", "jobs.", "sweep=", "cluster=", "resume=", "
 _MAY_CHANGE = re.compile(
     r"(trainer|speed|early_stopping)\..+|test|save_every_minutes|review_pairs|data\.(path|train|val|test|encoding)"
 )
-_EXTRA_FILE = re.compile(r"data\.extra\.[^.]+\.(path|val|monolingual|sources)|data\.tests\.[^.]+")
 # A run's folder may come from anyone. What imports code, or writes outside the folder, counts only when typed.
 CODE_GROUPS = ("callbacks", "loggers")
 _ONLY_IF_TYPED = (*CODE_GROUPS, "data.export")
@@ -206,7 +205,7 @@ def resumed_job(typed: dict[str, Any], overrides: list[str]) -> Job:
     changes = {}
     for override in reproducing(overrides):
         key = override_key(override)
-        if key in new and (_MAY_CHANGE.fullmatch(key) or (old.get(key) and _EXTRA_FILE.fullmatch(key))):
+        if key in new and (_MAY_CHANGE.fullmatch(key) or (old.get(key) and DATA_FILE_KEY.fullmatch(key))):
             assign(values, key, new[key])
             values["auto"] = [open_key for open_key in values["auto"] if open_key != key]
         elif not key.startswith(_ONLY_IF_TYPED):

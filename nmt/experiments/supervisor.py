@@ -18,12 +18,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from nmt.config.schema import as_list, identity
+from nmt.config.parsing import flatten
+from nmt.config.schema import DATA_FILE_KEY, as_list, identity
 from nmt.corpus.files import is_present
 from nmt.evaluation.scores import merit, score_text
-from nmt.experiments.executors import Cluster, ClusterAttempt, LocalAttempt, available_cores
+from nmt.experiments.executors import Cluster, ClusterAttempt, LocalAttempt
 from nmt.experiments.hparams import write_hparams
 from nmt.experiments.leaderboard import Entry, Leaderboard, setting_key
+from nmt.experiments.leases import available_cores
 from nmt.experiments.planning import Request, plan_jobs, refuse_idle_keys, set_aside_if_outdated
 from nmt.experiments.pruning import RUNGS, import_optuna, judge
 from nmt.experiments.runs import Job, reproducing, say
@@ -105,8 +107,8 @@ class Supervisor:
             if (state == "finished" and job.folder.metrics()) or (state == "pruned" and pruning):
                 say(job.folder, f"already {state}")
                 continue
-            data = job.values["data"]
-            for location in (x for key in ("path", "train", "val", "test") for x in as_list(data[key])):
+            named = [files for key, files in flatten(job.values).items() if DATA_FILE_KEY.fullmatch(key)]
+            for location in (location for files in named for location in as_list(files)):
                 if not is_present(location):
                     raise InputError(f"There is no file at {location}")
             yield job

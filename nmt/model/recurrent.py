@@ -15,7 +15,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from nmt.config.schema import ModelConfig
 from nmt.model.attention import ATTENTIONS, Memory, weighted_average
-from nmt.model.protocol import Dropout, Embedding, Model, Step, previous_tokens
+from nmt.model.layers import Dropout, Embedding
+from nmt.model.protocol import Model, Step, previous_tokens
 from nmt.text import PAD
 
 _SATURATION = 1e4  # its sigmoid is exactly 1, and it fits fp16

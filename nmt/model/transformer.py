@@ -14,7 +14,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from nmt.config.parsing import Count
 from nmt.config.schema import ModelConfig
 from nmt.messages import InputError
-from nmt.model.protocol import Dropout, Embedding, Model, Step, previous_tokens
+from nmt.model.layers import Dropout, Embedding
+from nmt.model.protocol import Model, Step, previous_tokens
 from nmt.text import PAD
 
 # All but cuDNN's, which builds a plan for every new shape.

@@ -14,7 +14,7 @@ from nmt.search.decoding import Decoding, Hypothesis, Rules
 from nmt.text import BOS, EOS
 
 FLOOR = 0.02  # a less likely token is never drawn, unless it is the likeliest of all
-WIDTH = 16  # nor one that has this many likelier ones
+WIDTH = 16  # the candidates for each draw, besides the rules' spare ones
 _IDLE_SHARE = 0.1  # finished rows leave together, since dropping rows copies the state of all the others
 
 

@@ -12,6 +12,7 @@ from nmt.config.resolve import CorpusFacts
 from nmt.config.schema import TokenizerConfig
 from nmt.messages import InputError
 from nmt.text import EOS, PAD, SYMBOLS
+from nmt.text.languages import closest
 from nmt.text.pretrained import PretrainedTokenizer
 from nmt.text.spans import APOSTROPHES, PLACEHOLDERS, QUOTES, Alphabet
 from nmt.text.subwords import BYTES, SubwordTokenizer
@@ -134,8 +135,6 @@ class Tokenizers:
         known = {direction.target: direction for direction in reversed(self.directions)}
         if to is None or to in known:
             return known[to] if to else self.directions[0]
-        from nmt.text.languages import closest  # only now, to keep the start quick
-
         if len(matching := closest(str(to), {code: code for code in known})) != 1:
             names = ", ".join(dict.fromkeys(direction.target for direction in self.directions))
             raise InputError(f"This model cannot translate into {to!r}; it translates into {names}")

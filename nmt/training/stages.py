@@ -11,10 +11,10 @@ from nmt.config.resolve import SEARCH_STAND_INS
 from nmt.config.schema import Config, as_list
 from nmt.corpus.identify import looks_like_sources
 from nmt.corpus.mixture import Dataset, read_one_language
-from nmt.evaluation.evaluate import load_named_models
+from nmt.evaluation.named_models import load_named_models
 from nmt.experiments.runs import Job, is_first_rank
 from nmt.inference.checkpoint import load_checkpoint
-from nmt.inference.translator import Models, load_models
+from nmt.inference.loading import Models, load_models
 from nmt.messages import InputError
 from nmt.text.tokenizers import Direction
 from nmt.training.run import Run, dataset_as_in

@@ -25,7 +25,7 @@ from nmt.experiments.runs import RunFolder
 from nmt.experiments.shared_work import once
 from nmt.inference.converted import Converted
 from nmt.inference.devices import device_type_of
-from nmt.inference.translator import Models
+from nmt.inference.loading import Models
 from nmt.messages import InputError, Stopped, counted
 from nmt.storage import write_lines, written_lines
 from nmt.text.languages import same_language
@@ -107,6 +107,12 @@ class Teacher:
     def __init__(self, models: Models, config: Config) -> None:
         self.models = models
         self._device = first_device(config.trainer.get("accelerator", "auto"), config.trainer.get("devices"))
+        if not models.checkpoints:
+            self._device = "cpu"
+            log.warning(
+                "Warning: an export does not record what it trained on, so the student may be tested on sentences that "
+                "its teacher has learnt. Name the teacher's run instead, if you have it"
+            )
 
     def translate(self, sentences: Sequence[str], to: str, search: SearchConfig) -> list[str]:
         """A translation that was cut off comes back blank."""

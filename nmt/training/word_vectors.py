@@ -8,7 +8,8 @@ import torch
 
 from nmt.config.schema import ModelConfig
 from nmt.messages import InputError
-from nmt.model.protocol import Embedding, Model
+from nmt.model.layers import Embedding
+from nmt.model.protocol import Model
 from nmt.text.tokenizers import Tokenizers
 
 log = logging.getLogger(__name__)

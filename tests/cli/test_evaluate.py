@@ -230,3 +230,12 @@ def test_further_test_sets_stay_out_of_training_and_get_their_own_scores(corpus)
     assert in_run["test/news/chrf"] == again["test/news/chrf"] == pytest.approx(expected)
     assert in_run["test/chrf"] == again["test/chrf"] != expected
     assert "a file for each test set" in call("evaluate", "checkpoint=run", "baseline=news.tsv").error
+
+
+def test_a_missing_reference_does_not_spare_a_short_output_the_brevity_penalty():
+    outputs = ["the cat sat on the mat", "a dog ran home"]
+    first = [outputs[0], "a dog ran home with the bone that it found"]
+    write(src=["uno", "due"], first=first, second=["the cat sat on a mat", ""], system=outputs)
+    expected = sacrebleu.corpus_bleu(outputs, [first, ["the cat sat on a mat", None]]).score
+    assert evaluate("hypotheses=system", "data.test=[src,first,second]")["test/bleu"] == pytest.approx(expected)
+    assert sacrebleu_command("out/references.txt", "out/references2.txt")[0] == pytest.approx(expected, abs=1e-4)

@@ -132,3 +132,9 @@ def test_numpy_scalars_are_settings(trained):
 def test_a_typed_setting_is_not_overruled_by_a_default(overrides, expected):
     settings = flatten(asdict(load_config(*overrides.split())))
     assert {key: settings[key] for key in expected} == expected
+
+
+def test_load_config_refuses_an_experiment_file_that_the_command_refuses():
+    Path("mine.yaml").write_text("model: transformer\nmodel.cell: gru\n")
+    with pytest.raises(InputError, match="model.cell has no effect"):
+        load_config("experiment=mine.yaml")

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from nmt import InputError
-from nmt.corpus import files
+from nmt.corpus import downloads
 from nmt.corpus.splits import load_splits
 from tests.corpus.test_reader import DEMO_PAIRS, plain, zipped
 from tests.support import config_of
@@ -42,7 +42,7 @@ def server(monkeypatch):
 
 
 def test_tatoeba_downloads_once_and_serves_both_directions(server, monkeypatch):
-    monkeypatch.setattr(files, "TATOEBA_URL", f"{server.url}/anki")
+    monkeypatch.setattr(downloads, "TATOEBA_URL", f"{server.url}/anki")
     forward = load_splits(config_of("data=tatoeba").data).train
     backward = load_splits(config_of("data=tatoeba", "data.source_lang=en", "data.target_lang=it").data).train
     assert (forward.sources[0], forward.targets[0]) in DEMO_PAIRS and backward.sources == forward.targets
@@ -50,12 +50,12 @@ def test_tatoeba_downloads_once_and_serves_both_directions(server, monkeypatch):
 
 
 def test_multi30k_is_checked_against_its_checksums(server, monkeypatch):
-    monkeypatch.setattr(files, "MULTI30K_URL", server.url)
-    server.files = {f"/{name}": gzip.compress(f"{name}\n".encode()) for name in files.MULTI30K_SHA256}
+    monkeypatch.setattr(downloads, "MULTI30K_URL", server.url)
+    server.files = {f"/{name}": gzip.compress(f"{name}\n".encode()) for name in downloads.MULTI30K_SHA256}
     with pytest.raises(InputError, match="SHA256"):
         load_splits(config_of("data=multi30k").data)
     checksums = {path[1:]: hashlib.sha256(body).hexdigest() for path, body in server.files.items()}
-    monkeypatch.setattr(files, "MULTI30K_SHA256", checksums)
+    monkeypatch.setattr(downloads, "MULTI30K_SHA256", checksums)
     test = load_splits(config_of("data=multi30k").data).test
     assert (test.sources, test.targets) == (["raw/test_2016_flickr.en.gz"], ["raw/test_2016_flickr.de.gz"])
 
@@ -64,16 +64,16 @@ def test_multi30k_is_checked_against_its_checksums(server, monkeypatch):
     "kind, cause", [("missing", "404"), ("page", "web page"), ("cut", "broken"), ("slow", "timed")]
 )
 def test_a_failed_download_leaves_nothing_and_says_where_to_put_the_file(server, monkeypatch, kind, cause):
-    monkeypatch.setattr(files, "TIMEOUT_SECONDS", 0.1 if kind == "slow" else 30)
-    url, path = f"{server.url}/{kind}/a.zip", files.cache_folder() / "a.zip"
+    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.1 if kind == "slow" else 30)
+    url, path = f"{server.url}/{kind}/a.zip", downloads.cache_folder() / "a.zip"
     with pytest.raises(InputError, match=f"{cause}.*put it at {path}$"):
-        files.fetch(url, "a.zip")
+        downloads.fetch(url, "a.zip")
     assert not [file for file in path.parent.iterdir() if file.suffix != ".lock"]
     path.write_bytes(ARCHIVE)
-    assert files.fetch(url, "a.zip") == path and len(server.requests) == 1
+    assert downloads.fetch(url, "a.zip") == path and len(server.requests) == 1
 
 
 def test_jobs_that_start_together_download_once(server):
     with ThreadPoolExecutor(4) as pool:
-        paths = set(pool.map(files.local_path, [f"{server.url}/slow/a.zip?x=1"] * 4))
+        paths = set(pool.map(downloads.local_path, [f"{server.url}/slow/a.zip?x=1"] * 4))
     assert [path.read_bytes() for path in paths] == [ARCHIVE] and len(server.requests) == 1

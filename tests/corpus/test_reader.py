@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from nmt import InputError
 from nmt.corpus import files as limits
-from nmt.corpus.files import DEMO
+from nmt.corpus.downloads import DEMO
 from nmt.corpus.reader import read_corpus
 from nmt.text.normalize import clean
 from tests.support import config_of, lines_of

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nmt import InputError, Translator
-from nmt.corpus.files import DEMO, fetch
+from nmt.corpus.downloads import DEMO, fetch
 from nmt.deploy.web_page import RUNTIME_SHA256, RUNTIME_URL, _for_javascript
 from nmt.documents.sentences import sentence_end
 from tests.documents.test_formats import AS_PEOPLE_TYPE, SUBTITLES

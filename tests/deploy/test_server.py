@@ -19,7 +19,7 @@ from nmt.deploy import batching, server
 from nmt.deploy.catalog import Catalog
 from nmt.deploy.server import MOST_BYTES, MOST_CHARACTERS, build_app
 from nmt.inference.documents import DocumentTranslator
-from nmt.inference.translator import load_models
+from nmt.inference.loading import load_models
 from tests.support import call, reversal_pairs, start, typed_into, wait_for, write_pairs
 
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from nmt import InputError
-from nmt.experiments import executors
-from nmt.experiments.executors import Pool, available_cores
+from nmt.experiments import leases
+from nmt.experiments.leases import Pool, available_cores
 
 
 def test_every_gpu_gets_one_job_before_any_gets_two(monkeypatch):
@@ -51,14 +51,14 @@ def test_mig_instances_and_amd_gpus_are_leased_too(monkeypatch, tmp_path):
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert executors.visible_gpus() == (["MIG-b", "MIG-c", "1"], "CUDA_VISIBLE_DEVICES")
+    assert leases.visible_gpus() == (["MIG-b", "MIG-c", "1"], "CUDA_VISIBLE_DEVICES")
 
     for node, units in enumerate((0, 440, 440)):
         (tmp_path / str(node)).mkdir()
         (tmp_path / f"{node}/properties").write_text(f"cpu_cores_count 8\nsimd_count {units}\n")
-    monkeypatch.setattr(executors, "_AMD_NODES", tmp_path)
-    monkeypatch.setattr(executors, "version", lambda _: "2.13.0+rocm7.1")
-    assert executors.visible_gpus() == (["0", "1"], "HIP_VISIBLE_DEVICES")
+    monkeypatch.setattr(leases, "_AMD_NODES", tmp_path)
+    monkeypatch.setattr(leases, "version", lambda _: "2.13.0+rocm7.1")
+    assert leases.visible_gpus() == (["0", "1"], "HIP_VISIBLE_DEVICES")
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "4,6")
     with Pool.for_job("auto", 1, 1, 1).lease() as lease:
         assert lease.environment["ROCR_VISIBLE_DEVICES"] == "4" and "CUDA_VISIBLE_DEVICES" not in lease.environment

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -11,7 +12,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from nmt.experiments.executors import available_cores
+from nmt.experiments.leases import available_cores
 from nmt.experiments.runs import RunFolder
 from nmt.experiments.supervisor import Supervisor
 from nmt.text.tokenizers import Tokenizers
@@ -123,6 +124,8 @@ def test_optuna_outlives_a_failed_trial(corpus):
         ("model=luong,mien", "'mien'"),
         ("trainer.max_epoch=1,2", "did you mean trainer.max_epochs"),
         ("data.path=none.tsv,other.tsv", "no file at"),
+        ("+data.tests.news=none.tsv", "no file at"),
+        ("+data.extra.more.path=none.tsv", "no file at"),
         ("experiment=fast,none.yaml", "Cannot read experiment=none.yaml"),
     ],
 )
@@ -166,6 +169,19 @@ def test_jobs_are_known_by_all_that_differs_also_from_an_earlier_commands(corpus
     assert (config["trainer"]["max_epochs"], config["trainer"]["max_steps"]) == (99, -1)
     assert "experiment=deep.yaml" in deep.status()["overrides"] and known[deep.path.name]["data.max_examples"] == 99
     assert known[job("data.path=clean_pairs.tsv").path.name].keys() == {"data.path", "experiment"}
+
+
+def test_a_job_that_auto_began_with_additive_attention_keeps_it(corpus, monkeypatch):
+    monkeypatch.setattr(Supervisor, "_carry_out", lambda *_: None)
+    command = "train", "-m", "hydra.sweep.dir=sweep", f"data.path={corpus}", "experiment=auto"
+    former = ["model.attention=additive", "data.placeholders=0.0", "loss.sampled=False"]
+    call(*command, *former)
+    (path,) = Path("sweep").glob("*/status.json")
+    status = json.loads(path.read_text())
+    status.pop("release", None)
+    status["overrides"] = [override for override in status["overrides"] if override not in former]
+    path.write_text(json.dumps(status))
+    assert "keeps that one's defaults" in call(*command).out and list(Path("sweep").glob("*/status.json")) == [path]
 
 
 def test_optunas_storage_is_refused_in_one_line():

@@ -13,11 +13,11 @@ import torch
 import transformers as hf
 
 from nmt import Translator
-from nmt.corpus.files import DEMO
+from nmt.corpus.downloads import DEMO
 from nmt.inference.converted import Converted
 from nmt.inference.hub import pretrained_checkpoint
+from nmt.inference.loading import load_models
 from nmt.inference.torch_backend import build_engine
-from nmt.inference.translator import load_models
 from nmt.text import EOS, SYMBOLS
 from nmt.text.tokenizers import Direction
 from tests.support import call, config_of, finish, lines_of, read_json, start, train, write_pairs

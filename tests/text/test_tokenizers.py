@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt.corpus.files import DEMO
+from nmt.corpus.downloads import DEMO
 from nmt.text import BOS, EOS, PAD, UNK
 from nmt.text.normalize import clean, visible
 from nmt.text.tokenizers import Sequences, Tokenizers

@@ -30,6 +30,14 @@ def test_autos_length_follows_what_is_typed(override, steps):
     assert data.config.trainer["max_steps"] == pytest.approx(steps, rel=0.01)
 
 
+def test_typing_the_made_up_pairs_that_auto_would_choose_changes_nothing():
+    pairs = reversal_pairs(1000)
+    write_pairs(Path("train.tsv"), pairs[:990])
+    write_pairs(Path("val.tsv"), [(f"{a} {a}", f"{b} {b}") for a, b in pairs[990:]])
+    settings = "experiment=auto", "data.train=train.tsv", "data.val=val.tsv"
+    assert load_config(*settings, "data.joined=0.5") == load_config(*settings)
+
+
 def test_auto_chooses_from_the_corpus_and_stores_its_choices_and_an_override_wins():
     pairs = reversal_pairs(260)
     write_pairs(Path("train.tsv"), pairs[:200])

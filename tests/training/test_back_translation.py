@@ -8,6 +8,7 @@ import pytest
 
 from nmt import Translator, load_config
 from nmt.experiments.runs import RunFolder
+from nmt.inference.loading import load_models
 from nmt.messages import Stopped
 from nmt.training import run, teaching
 from tests.support import (
@@ -62,8 +63,9 @@ def test_monolingual_text_in_the_source_language_is_refused(corpus):
     assert "must be in the target" in call("train", *TINY, f"data.path={corpus}", *BACK).error
 
 
-def test_a_file_of_pairs_is_not_monolingual_text(corpus):
-    shutil.copy(corpus, "news.txt")
+@pytest.mark.parametrize("plain_lines", [0, 20])
+def test_a_file_of_pairs_is_not_monolingual_text(corpus, plain_lines):
+    Path("news.txt").write_text("\n".join(["bo co do"] * plain_lines + lines_of(corpus)[:60]))
     assert "one sentence a line" in call("train", *TINY, f"data.path={corpus}", *BACK).error
 
 
@@ -97,3 +99,10 @@ def test_a_teacher_that_would_be_idle_or_would_teach_lower_case_is_refused(corpu
     command = "train", f"data.path={corpus}", f"teacher={trained}"
     assert "needs text to translate" in call(*command, f"+data.extra.more.path={corpus}").error
     assert "writes no capitals" in call(*command, "experiment=fast", "+data.extra.more.sources=more.txt").error
+
+
+def test_an_export_teaches_on_the_cpu_wherever_its_student_trains(exported, caplog):
+    teacher = teaching.Teacher(load_models([exported]), load_config("trainer.accelerator=gpu"))
+    to, search = teacher.models.tokenizers.directions[0].target, teacher.models.search
+    assert teacher.translate(["ba ca da"], to, search) == Translator.load(exported).translate(["ba ca da"])
+    assert "does not record what it trained on" in caplog.text

@@ -1,0 +1,96 @@
+"""Whether a system beats its baseline, on the sentences that neither has seen."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nmt.config.schema import Config
+from nmt.evaluation.outputs import Evaluation
+from nmt.evaluation.scores import SCORE_NAMES, merit
+from nmt.evaluation.significance import SIGNIFICANCE_LEVEL, Resampled, p_text, paired_p_value
+
+_FEWEST_SENTENCES = 10  # that must be left, for the bootstrap to mean anything
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The scores are by their names. They are empty if too few sentences are left to compare on."""
+
+    judge: str  # the score that decides
+    sentences: int
+    left_out: int  # because either side has trained on them
+    lowercased: bool  # although the scores of the evaluation are cased
+    scores: dict[str, float]
+    baseline_scores: dict[str, float]
+    p_values: dict[str, float]
+
+    @property
+    def gain(self) -> float:
+        return self.scores[self.judge] - self.baseline_scores[self.judge]
+
+    @property
+    def headline(self) -> str:
+        if not self.scores:
+            return "There is no verdict on the baseline."
+        p = self.p_values[self.judge]
+        relation = "is better than" if merit(self.judge, self.gain) > 0 else "is worse than"
+        if p >= SIGNIFICANCE_LEVEL:
+            relation = "cannot be told from"
+        return f"The model {relation} the baseline: {self.gain:+.2f} {SCORE_NAMES[self.judge]}, {p_text(p)}."
+
+    @property
+    def terms(self) -> list[str]:
+        """How it departs from the scores on all sentences."""
+        total = self.sentences + self.left_out
+        if not self.scores:
+            return [
+                f"One of the two has trained on {self.left_out:,} of these {total:,} sentences, which leaves too few "
+                "that neither has seen. Name other sentences with data.test."
+            ]
+        terms = []
+        if self.left_out:
+            terms.append(
+                f"This rests on the {self.sentences:,} sentences that neither has seen in training, out of {total:,}."
+            )
+        if self.lowercased:
+            terms.append("It uses lower-cased scores, as one of the two writes no capitals.")
+        if terms:
+            score, baseline_score = self.scores[self.judge], self.baseline_scores[self.judge]
+            terms.append(f"On those terms the model has {score:.2f} and the baseline {baseline_score:.2f}.")
+        return terms
+
+    def figures(self) -> dict[str, float]:
+        figures = {f"{name}_p_value": p for name, p in self.p_values.items()}
+        figures |= {f"{name}_gain": score - self.baseline_scores[name] for name, score in self.scores.items()}
+        return figures | {"compared_sentences": self.sentences}
+
+
+def compare(system: Evaluation, baseline: Evaluation, seen: np.ndarray, judge: str) -> Verdict:
+    """`seen` marks the sentences that either has trained on."""
+    lowercased = not system.config.lowercase and not (_writes_capitals(system) and _writes_capitals(baseline))
+    if lowercased:
+        system, baseline = (
+            replace(evaluation, config=replace(evaluation.config, lowercase=True), counted=None)
+            for evaluation in (system, baseline)
+        )
+    unseen, left_out = int((~seen).sum()), int(seen.sum())
+    scores, baseline_scores, p_values = {}, {}, {}
+    if not left_out or unseen >= _FEWEST_SENTENCES:
+        for name in filter(baseline.scorers.__contains__, system.scorers):
+            ours, theirs = (Resampled.of(system.scorers[name], side.counts[name][~seen]) for side in (system, baseline))
+            scores[name], baseline_scores[name], p_values[name] = ours.score, theirs.score, paired_p_value(ours, theirs)
+    return Verdict(judge, unseen, left_out, lowercased, scores, baseline_scores, p_values)
+
+
+def _writes_capitals(evaluation: Evaluation) -> bool:
+    """As far as the references have any. A few do not count, since a model may copy them from the source."""
+
+    def with_capitals(lines: list[str]) -> int:
+        return sum(line != line.lower() for line in lines)
+
+    return with_capitals(evaluation.hypotheses) >= with_capitals(evaluation.corpus.targets) / 10
+
+
+def judging_score(config: Config) -> str:
+    """The score by which a system is called better than its baseline."""
+    return "bleu" if config.select_by == "val/loss" else config.select_by.removeprefix("val/")
