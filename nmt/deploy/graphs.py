@@ -25,6 +25,8 @@ from nmt.text import BOS, EOS, PAD, UNK
 _STEP_INPUTS = ("tokens", "following", "sentence", "place", "parent", "width")
 _STEP_OUTPUTS = ("candidates", "log_probs", "followed", "attention")
 
+_GROUP = 16  # tokens
+
 _RUNTIME = "com.microsoft"  # ONNX Runtime's own operators
 # Without VNNI, x86 adds pairs of products in 16 bits. With these bounds, 2 · (2 · 90) · 90 fits, so all CPUs agree.
 _IN_PRODUCTS = 90
@@ -72,9 +74,7 @@ class _Step(nn.Module):
                 chosen.append(of_sentence if is_constant else of_parent)
         features, attention, state = self.model.step(tokens, _like(self.example, chosen))
         log_probs = self.model.output(features).log_softmax(dim=-1)
-        size = int(log_probs.size(1))
-        barred = torch.zeros(size).index_fill(0, torch.tensor([EOS, *self.unwritable]), -torch.inf)
-        best, ids = (log_probs + barred).topk(width.clamp(max=size)[0])  # type: ignore[arg-type]
+        best, ids = _likeliest(log_probs, width, barred=[EOS, *self.unwritable])
         return (
             torch.cat([torch.full_like(ids[:, :1], EOS), ids], dim=1),
             torch.cat([log_probs[:, EOS : EOS + 1], best], dim=1),
@@ -82,6 +82,20 @@ class _Step(nn.Module):
             torch.zeros_like(best[:, :1]) if attention is None else attention,
             *(part.clone() for part, constant in zip(_tensors(state), self.constant, strict=True) if not constant),
         )
+
+
+def _likeliest(log_probs: Tensor, width: Tensor, barred: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """`topk` is slow over a whole vocabulary, so it first finds the groups of tokens with the highest maxima."""
+    size = int(log_probs.size(1))
+    if filling := -size % _GROUP:
+        log_probs = nn.functional.pad(log_probs, (0, filling), value=-torch.inf)
+    maxima = log_probs.view(-1, (size + filling) // _GROUP, _GROUP).amax(dim=2)
+    enough = width + len({token // _GROUP for token in barred})  # since a group's maximum may be barred
+    groups = maxima.topk(enough.clamp(max=int(maxima.size(1)))[0]).indices  # type: ignore[arg-type]
+    ids = (groups.unsqueeze(2) * _GROUP + torch.arange(_GROUP)).flatten(1)
+    penalties = torch.zeros(size + filling).index_fill(0, torch.tensor(barred), -torch.inf)
+    best, places = (log_probs.gather(1, ids) + penalties[ids]).topk(width.clamp(max=size)[0])  # type: ignore[arg-type]
+    return best, ids.gather(1, places).clamp(max=size - 1)
 
 
 @torch.no_grad()

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from nmt import InputError, Translator
-from nmt.deploy.graphs import quantize, trace
+from nmt.deploy.graphs import _likeliest, quantize, trace
 from nmt.inference.exported import ENCODER, STEP, OnnxBackend
 from nmt.inference.torch_backend import TorchDecoding
 from nmt.model.transformer import Transformer
@@ -147,3 +147,13 @@ def test_wrong_weights_and_a_kill_while_swapping_show_and_exporting_again_mends_
     Path("old/.DS_Store").touch()
     assert call("export", trained, "old", "--no-page").code == 0
     assert Translator.load("old").translate(["ba ca da"]) == Translator.load(trained).translate(["ba ca da"])
+
+
+@pytest.mark.parametrize("size, width", [(13, 20), (640, 1), (640, 15), (1003, 26)])
+def test_the_likeliest_tokens_found_by_groups_are_those_of_a_full_sort(size, width):
+    log_probs, barred = torch.randn(50, size, generator=torch.Generator().manual_seed(0)), [0, 1, 2, size - 1]
+    log_probs[:, barred] += 3
+    best, ids = _likeliest(log_probs, torch.tensor([width]), barred)
+    expected = log_probs.index_fill(1, torch.tensor(barred), -torch.inf).sort(descending=True)
+    possible = best.isfinite()
+    assert best.equal(expected.values[:, :width]) and ids[possible].equal(expected.indices[:, :width][possible])
