@@ -72,7 +72,7 @@ def check_page(export: Path, sources: list[str]) -> None:
 
 def load_server(export: Path, sources: list[str]) -> None:
     translator = Translator.load(export)
-    (source, target), expected = translator.directions[0], translator.translate_document("\n".join(sources)).split("\n")
+    (source, target), expected = translator.directions[0], list(map(translator.translate_document, sources))
     with subprocess.Popen([COMMANDS / "nmt-serve", export, "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
         address = server.stdout.readline().split("//")[-1].strip()
 
