@@ -11,6 +11,7 @@ from sacrebleu.significance import _compute_p_value, estimate_ci
 from nmt.evaluation.scores import Scorer
 
 SIGNIFICANCE_LEVEL = 0.05
+FEWEST_SENTENCES = 10  # resamples of fewer are so alike that any difference looks certain
 
 _SACREBLEU_SEED = 12345
 _SEED_DRAWS = 2000
@@ -21,11 +22,12 @@ class Resampled(NamedTuple):
 
     score: float
     scores: np.ndarray
+    sentences: int
 
     @classmethod
     def of(cls, scorer: Scorer, counts: np.ndarray) -> "Resampled":
         totals = _times_drawn(len(counts)) @ counts.astype(np.float32)
-        return cls(scorer.score(counts), scorer.scores(totals.astype(np.float64)))
+        return cls(scorer.score(counts), scorer.scores(totals.astype(np.float64)), len(counts))
 
     @property
     def half_interval(self) -> float:
@@ -47,6 +49,8 @@ def _times_drawn(sentences: int) -> np.ndarray:
 
 def paired_p_value(system: Resampled, baseline: Resampled) -> float:
     """sacrebleu's test of two outputs."""
+    if system.sentences < FEWEST_SENTENCES:
+        return 1.0
     if system.score == baseline.score:  # sacrebleu would call two identical systems significantly different
         return 1.0
     differences = np.abs(system.scores - baseline.scores)
@@ -61,6 +65,8 @@ def p_value_over_seeds(
     The difference varies with the sentences and with the seeds (Sellam et al., 2022). Drawing two or three seeds
     with replacement would understate the second part, so their variance is drawn instead, as Student's t implies.
     """
+    if arm[0].sentences < FEWEST_SENTENCES:
+        return 1.0
     sides = arm, baseline
     scores = [np.array([seed.score for seed in side]) for side in sides]
     shifts = [np.stack([seed.scores - seed.score for seed in side]) for side in sides]  # [seeds, resamples]

@@ -7,9 +7,7 @@ import numpy as np
 from nmt.config.schema import Config
 from nmt.evaluation.outputs import Evaluation
 from nmt.evaluation.scores import SCORE_NAMES, merit
-from nmt.evaluation.significance import SIGNIFICANCE_LEVEL, Resampled, p_text, paired_p_value
-
-_FEWEST_SENTENCES = 10  # that must be left, for the bootstrap to mean anything
+from nmt.evaluation.significance import FEWEST_SENTENCES, SIGNIFICANCE_LEVEL, Resampled, p_text, paired_p_value
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,8 @@ class Verdict:
     def terms(self) -> list[str]:
         """How it departs from the scores on all sentences."""
         total = self.sentences + self.left_out
+        if total < FEWEST_SENTENCES:
+            return [f"It takes at least {FEWEST_SENTENCES} sentences to tell a difference from chance."]
         if not self.scores:
             return [
                 f"One of the two has trained on {self.left_out:,} of these {total:,} sentences, which leaves too few "
@@ -75,7 +75,7 @@ def compare(system: Evaluation, baseline: Evaluation, seen: np.ndarray, judge: s
         )
     unseen, left_out = int((~seen).sum()), int(seen.sum())
     scores, baseline_scores, p_values = {}, {}, {}
-    if not left_out or unseen >= _FEWEST_SENTENCES:
+    if unseen >= FEWEST_SENTENCES:
         for name in filter(baseline.scorers.__contains__, system.scorers):
             ours, theirs = (Resampled.of(system.scorers[name], side.counts[name][~seen]) for side in (system, baseline))
             scores[name], baseline_scores[name], p_values[name] = ours.score, theirs.score, paired_p_value(ours, theirs)

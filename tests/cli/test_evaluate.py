@@ -188,6 +188,13 @@ def test_a_cased_verdict_on_a_system_without_capitals_is_lower_cased():
     assert "worse than the baseline" in (page := Path("out/report.html").read_text("utf-8")) and "lower-cased" in page
 
 
+def test_a_few_sentences_get_no_verdict():
+    write(src=SOURCES[:9], ref=REFERENCES[:9], other=OUTPUTS[:9])
+    result = call("evaluate", "hypotheses=ref", "baseline=other", "data.test=[src,ref]", "hydra.run.dir=out")
+    assert "no verdict" in result.out and "trained on" not in result.out
+    assert "test/bleu_p_value" not in read_json("out/metrics.json")
+
+
 def test_the_verdict_rests_on_sentences_that_neither_model_has_seen(trained):
     train("other", trained.parent / "pairs.tsv", "data.seed=1", "trainer.max_steps=1", "data.export=splits")
     for pair in ((trained, "other"), ("other", trained)):

@@ -3,7 +3,7 @@ import pytest
 
 from nmt.config.schema import BleuConfig
 from nmt.evaluation.scores import sacrebleu_scorers
-from nmt.evaluation.significance import Resampled, holm, p_value_over_seeds
+from nmt.evaluation.significance import Resampled, holm, p_value_over_seeds, paired_p_value
 
 SCORERS = sacrebleu_scorers(BleuConfig(True, "13a"), None)
 SENTENCES = 100
@@ -38,6 +38,16 @@ def test_equal_arms_are_called_different_about_once_in_twenty(arms, seeds, betwe
 
 def test_a_real_gain_is_found():
     assert alarms(30, 2, 3, 0.05, gain=0.5) > 0.8
+
+
+@pytest.mark.parametrize("sentences", [1, 9, 10])
+def test_no_difference_is_significant_on_under_ten_sentences(sentences):
+    right, wrong = (
+        Resampled.of(SCORERS["bleu"], np.array([[8, 8, *matched, 8, 7, 6, 5]] * sentences))
+        for matched in ([8, 7, 6, 5], [4, 3, 2, 1])
+    )
+    for p_value in (paired_p_value(right, wrong), p_value_over_seeds([right] * 2, [wrong] * 2)):
+        assert (p_value < 0.05) == (sentences == 10)
 
 
 def test_holms_correction():
