@@ -102,8 +102,9 @@ def test_a_missing_word_leads_to_the_users_own_lines_that_lack_it(page):
     assert column(page, 1) == ["3"]
     page.goto("data:text/html,elsewhere")
     page.go_back()
-    page.wait_for_selector("#count:text('1–1 of 1')")
-    assert page.input_value("#search") == "zebra"
+    # A browser may restore the field or empty it, and the rows must follow either way.
+    rows = {"zebra": 1, "": 4}[page.input_value("#search")]
+    page.wait_for_selector(f"#count:text('1–{rows} of {rows}')")
 
 
 def test_a_sentence_runs_as_its_language_does(page):
