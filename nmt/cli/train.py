@@ -18,6 +18,7 @@ from nmt.config.parsing import parse
 from nmt.config.schema import TRAINER_RULES, Config
 from nmt.experiments.executors import stop_when_orphaned
 from nmt.experiments.leaderboard import Leaderboard
+from nmt.experiments.leases import available_cores
 from nmt.experiments.runs import (
     CODE_GROUPS,
     COMMAND,
@@ -118,6 +119,7 @@ def run_job(job: Job) -> None:
     from nmt.training.trainer import silence_lightning
 
     silence_lightning()
+    _leave_a_core_free()
     if not is_first_rank():
         log_to_terminal(level=logging.ERROR)
         with suppress(Stopped):  # Lightning would answer a failing rank by killing the first
@@ -153,6 +155,16 @@ def run_job(job: Job) -> None:
         _suggest_next_steps(folder, run.data.splits.val.sources[0], bool(run.data.test_sets))
         if not any(override.startswith("experiment=") for override in job.overrides):
             log.info("For a better model of your own data, add experiment=auto")
+
+
+def _leave_a_core_free() -> None:
+    """The threads wait for each other thousands of times a step, so one that has to share its core holds up all."""
+    import torch
+
+    are_allotted = any(name in os.environ for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "SLURM_JOB_ID"))
+    if not are_allotted:
+        all_but_one = max(len(available_cores()) - 1, 1)
+        torch.set_num_threads(min(torch.get_num_threads(), all_but_one))
 
 
 def _cause(error: Exception) -> str:

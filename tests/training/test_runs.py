@@ -249,3 +249,20 @@ def test_a_trainer_argument_may_be_an_object_which_is_never_built_from_what_is_s
     shutil.rmtree("times")
     result = call("train", "resume=run", "trainer.max_steps=2")
     assert result.code == 0 and "without trainer.profiler" in result.out and not Path("times").exists()
+
+
+@pytest.mark.parametrize(
+    ("usable_cores", "variable", "threads"),
+    [(1, None, 1), (2, None, 1), (3, None, 2), (8, None, 3), (2, "OMP_NUM_THREADS", 3), (2, "SLURM_JOB_ID", 3)],
+)
+def test_training_leaves_a_core_to_other_programs(corpus, monkeypatch, usable_cores, variable, threads):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    if variable:
+        monkeypatch.setenv(variable, "3")
+    monkeypatch.setattr("nmt.cli.train.available_cores", lambda: ["core"] * usable_cores)
+    torch.set_num_threads(3)  # as torch would choose on three physical cores
+    try:
+        result = train("run", corpus, "trainer.max_steps=1", "trainer.limit_val_batches=1", "test=false")
+    finally:
+        torch.set_num_threads(1)
+    assert f"on cpu ({threads} thread" in result.out
