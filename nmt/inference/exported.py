@@ -99,6 +99,7 @@ def _load_graph(path: Path) -> Any:
     options.log_severity_level = 4  # it raises its errors too
     threads = os.environ.get("OMP_NUM_THREADS", "")
     options.intra_op_num_threads = int(threads) if threads.isdigit() else 0
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # idle threads would hold up busy ones
     try:  # from bytes, so that a graph cannot name other files to read
         return onnxruntime.InferenceSession(path.read_bytes(), options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors have no base class of their own
