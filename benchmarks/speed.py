@@ -154,7 +154,7 @@ def main() -> None:
     parser.add_argument("--tutorial", type=Path, metavar="SCRIPT", help="runs the additive tutorial's own code")
     parser.add_argument("--opennmt", metavar="PYTHON", help="an interpreter that has OpenNMT-py")
     parser.add_argument("--joeynmt", metavar="PYTHON", help="an interpreter that has JoeyNMT")
-    parser.add_argument("--peer-steps", type=int, default=150)
+    parser.add_argument("--peer-steps", type=int, default=800, help="about an epoch, or one long batch skews the rate")
     arguments = parser.parse_intermixed_args()
     arguments.data = [f"data.path={arguments.corpus}", *arguments.overrides]
     silence_lightning()
