@@ -125,8 +125,9 @@ def work_on(browser, translator):
     page.select_option("#direction", label="English → Italian")
     back = typed_into(page, "The bird is black.")
     page.goto("data:text/html,elsewhere")
-    page.go_back()
-    page.wait_for_selector("#rows .edit")
-    assert page.inner_text("#title") == "English → Italian" and page.inner_text(".target") == back
+    for come_again in (page.go_back, page.reload):
+        come_again()
+        page.wait_for_selector("#rows .edit")
+        assert page.inner_text("#title") == "English → Italian" and page.inner_text(".target") == back
     assert back == translator.translate(["The bird is black."], to="it")[0]
     page.close()

@@ -62,7 +62,7 @@ function say(state, text = "") {
 // Corrections outlast the page. Choices among alternatives last as long as the tab.
 const unsaved = new Map(); // where the browser allows no storage
 function storage(kind, name) {
-  const key = `nmt ${name} ${direction().source} ${direction().target}`;
+  const key = `nmt ${name}`;
   function read() {
     try {
       return new Map(unsaved.get(key) ?? JSON.parse(window[kind].getItem(key)));
@@ -81,8 +81,8 @@ function storage(kind, name) {
   }
   return { read, write };
 }
-const corrections = () => storage("localStorage", "corrections");
-const choices = () => storage("sessionStorage", "choices");
+const corrections = () => storage("localStorage", `corrections ${direction().source} ${direction().target}`);
+const choices = () => storage("sessionStorage", `choices ${direction().source} ${direction().target}`);
 
 async function optionsFor({ request: { source, target } }, sentences, alternatives = 0) {
   if (!$("model")) return ask("sentences", { source, target, sentences, alternatives }); // its memory may have changed
@@ -261,9 +261,15 @@ async function copy() {
   setTimeout(() => ($("copy").textContent = "Copy"), 1500);
 }
 
+// The tab keeps the direction and the typed text, for Back and for a reload. A browser would restore the two fields
+// itself, but late and not always.
+const view = storage("sessionStorage", `view ${location.pathname}`);
+
 let pause;
 function begin() {
   const { source, names, note } = direction();
+  view.write("direction", $("direction").value);
+  view.write("text", $("input").value);
   [$("source-name").textContent, $("input").lang, $("note").textContent] = [names[0], source, note];
   document.title = $("title").textContent = names.join(" → ");
   [$("input").hidden, $("close").hidden, $("close").textContent] = [Boolean(file), !file, `Close ${file?.name}`];
@@ -290,5 +296,8 @@ $("close").onclick = () => ((file = null), begin(), $("input").focus());
 $("download").onclick = () => download((file?.name ?? "translation.txt").replace(/(?=\.\w+$)/, `.${direction().target}`), bytesOf(result));
 $("corrections").onclick = downloadCorrections;
 $("copy").onclick = copy;
-// On Back, the fields get their old values only now. A page that was kept whole needs nothing.
-addEventListener("pageshow", (event) => event.persisted || setTimeout(begin));
+
+const before = view.read();
+$("direction").selectedIndex = Math.max([...$("direction").options].findIndex(({ value }) => value === before.get("direction")), 0);
+$("input").value = before.get("text") ?? "";
+begin();
