@@ -29,17 +29,21 @@ def grow(corpus: Path, size: int, path: Path) -> None:
 def prepare(size: int, overrides: list[str]) -> None:
     """All that a run does with its data before the first step."""
     from nmt import load_config
+    from nmt.corpus.dataset import read_dataset
+    from nmt.corpus.kept import keep_dataset
     from nmt.corpus.report import examine_corpus
-    from nmt.training import TranslationDataModule
-    from nmt.training.datamodule import describe_data
+    from nmt.training import TranslationDataModule, preparation
+    from nmt.training.description import describe_data
 
     data = TranslationDataModule(load_config(*overrides))
     imports = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     began = time.perf_counter()
-    assert data.splits
+    dataset = read_dataset(data.draft.data)
     reading = time.perf_counter() - began
-    describe_data(data, data.dataset.inherited)
+    data.prepared = preparation.prepare(data.draft, dataset)
+    describe_data(data.prepared, dataset.inherited)
     examine_corpus(data.splits, data.tokenizers)
+    keep_dataset(dataset, Path(data.draft.data.path).with_name("splits.zip"))
     data.val_dataloader()
     next(iter(data.train_dataloader()))
     seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

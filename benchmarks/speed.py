@@ -75,7 +75,7 @@ def trainer_for(precision: str, **arguments: Any) -> Trainer:
 def time_training(name: str, overrides: list[str], steps: int, save: Path) -> float:
     config = load_config(*overrides)
     data = TranslationDataModule(config)
-    module = TranslationModule(config, data.tokenizers)
+    module = TranslationModule(data.config, data.tokenizers)
     precision = resolve_precision(config.trainer["precision"], DEVICE)
     watch = Stopwatch(warm_up=steps if DEVICE == "cuda" else 10)  # on a GPU, long enough to record most graphs
     settings = {"max_steps": steps + watch.warm_up, "limit_val_batches": 0, "gradient_clip_val": 1.0}

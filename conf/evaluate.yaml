@@ -38,6 +38,7 @@ search:
   sample: null
   seed: null
 bleu: {lowercase: null, tokenize: null}
+metrics: {}           # further scores, as in metrics.NAME._target_=module.function
 
 trainer:
   accelerator: auto

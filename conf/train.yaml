@@ -4,7 +4,7 @@ defaults:
   - _self_
   - data: demo            # demo | tatoeba | multi30k | multi30k_tok
   - model: bahdanau       # bahdanau | luong | transformer | pretrained, or a plug-in's architecture
-  - tokenizer: word       # word | whitespace | subword
+  - tokenizer: word       # word | whitespace | char | subword
   - experiment: null      # a whole recipe: auto | fast | best | best_multi30k | transformer | finetune | tutorial, or FILE.yaml
   - sweep: null           # a ready sweep: teacher_forcing | architecture | data_size | optuna
   - cluster: local        # where a sweep runs: local | slurm
@@ -13,7 +13,7 @@ defaults:
 
 seed: 42                  # weights, dropout and batch order; data.seed fixes the split
 test: true                # score the best checkpoint on the test split at the end
-select_by: val/bleu       # what chooses best.ckpt: val/bleu | val/chrf | val/chrfpp | val/loss
+select_by: val/bleu       # what chooses best.ckpt: val/bleu | val/chrf | val/chrfpp | val/ter | val/loss, or val/NAME of your metrics
 review_pairs: 200         # at the end, list this many of the least likely training pairs in review.csv; 0 is off
 resume: null              # a run's folder, to carry that run on
 init_from: null           # a checkpoint or run whose architecture, weights and tokenizers start a new run
@@ -32,15 +32,16 @@ loss:
   sampled: false          # on a CPU, score only a sample of the tokens that no training target has, which is faster
 
 optimizer:
-  name: adam              # adam | adamw | muon (which leaves embeddings and biases to AdamW)
+  name: adam              # adam | adamw | muon (which leaves embeddings and biases to AdamW); or give optimizer._target_
   lr: 1.0e-3
   betas: [0.9, 0.999]
   weight_decay: 0.0       # on matrices only
   average: 0.0            # decay of a moving average of the weights, which is validated and saved; 0 is off
 
 schedule:
-  name: constant          # after the warm-up: constant | linear (to zero) | plateau
-  warmup: 0.0             # share of all steps over which the rate rises from zero
+  name: constant          # after the warm-up: constant | linear | cosine (both to zero) | inverse_sqrt | plateau;
+                          # or give schedule._target_
+  warmup: 0.0             # the rate rises from zero over this share of all steps or, if it is a whole number, this many
   decay: 0.6              # linear: share of all steps, at the end, over which it falls
   factor: 0.5             # plateau: multiply the rate by this ...
   patience: 2             # ... after this many validations in a row without a better select_by
@@ -85,8 +86,13 @@ trainer:                  # any argument of lightning.Trainer may be added
   log_every_n_steps: 20
   num_sanity_val_steps: 0
 
-callbacks: {}             # your own Lightning callbacks: callbacks.NAME._target_=module.Class, and its arguments
-loggers: {}               # the same for loggers, which work beside TensorBoard
+# Your own code, each with its arguments: see docs/extending.md.
+losses: {}                # further terms of the loss: losses.NAME._target_=module.Class
+metrics: {}               # further scores: metrics.NAME._target_=module.function
+module: {}                # a subclass of TranslationModule: module._target_=module.Class
+datamodule: {}            # a subclass of TranslationDataModule
+callbacks: {}             # Lightning callbacks: callbacks.NAME._target_=module.Class
+loggers: {}               # Lightning loggers, which work beside TensorBoard
 
 hydra:
   job: {name: train, chdir: false}
@@ -97,7 +103,7 @@ hydra:
     dir: sweeps/${now:%Y-%m-%d_%H-%M-%S}_${nmt_unique:}
     subdir: .             # a job names its folder after its settings
   callbacks:
-    sweep: {_target_: nmt.experiments.supervisor.StartSweep}
+    launcher: {_target_: nmt.experiments.launcher.RefuseOtherLaunchers}
   help:
     app_name: nmt-train
     header: "Train a translator. Add -m to sweep: nmt-train -m model=bahdanau,luong seed=1,2,3"

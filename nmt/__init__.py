@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nmt.corpus.mixture import load_config
+    from nmt.config.compose import load_config
     from nmt.inference.engine import Translation
     from nmt.inference.translator import Translator
     from nmt.messages import InputError
@@ -19,7 +19,7 @@ _HOMES = {
     "InputError": "nmt.messages",
     "Translation": "nmt.inference.engine",
     "Translator": "nmt.inference.translator",
-    "load_config": "nmt.corpus.mixture",
+    "load_config": "nmt.config.compose",
 }
 
 

@@ -17,7 +17,18 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class InputError(ValueError):
-    """Something the user can put right. The message is one line that names the cause."""
+    """A mistake that the user can put right. It prints as one line: the cause, and then the remedy.
+
+    `key` is the setting at fault, where there is one.
+    """
+
+    def __init__(self, cause: str, *, key: str | None = None, remedy: str | None = None) -> None:
+        super().__init__(f"{cause}: {remedy}" if remedy else cause)
+        self.cause, self.key, self.remedy = cause, key, remedy
+
+    def within(self, context: str) -> "InputError":
+        """Returns the same error, with `context` before its cause."""
+        return InputError(f"{context}: {self.cause}", key=self.key, remedy=self.remedy)
 
 
 class Stopped(BaseException):
@@ -30,24 +41,32 @@ class Stopped(BaseException):
 
 @contextmanager
 def extra(name: str, purpose: str) -> Iterator[None]:
-    """Around the import of a library that only one of the package's extras installs."""
+    """Turns a failed import into an error that names the extra to install."""
     try:
         yield
     except ImportError as error:
         raise InputError(
-            f"{purpose} needs an extra: in nmt's folder, pip install -e '.[{name}]'; "
-            f"or, with the address that you installed from, pip install 'nmt[{name}] @ URL'"
+            f"{purpose} needs an extra",
+            remedy=f"in nmt's folder, pip install -e '.[{name}]'; "
+            f"or, with the address that you installed from, pip install 'nmt[{name}] @ URL'",
         ) from error
 
 
 def non_finite(what: str, step: int) -> InputError:
     return InputError(
-        f"Stopped at step {step:,} on a non-finite {what}; earlier checkpoints are kept. Try a lower optimizer.lr"
+        f"Stopped at step {step:,} on a non-finite {what}; earlier checkpoints are kept",
+        key="optimizer.lr",
+        remedy="try a lower optimizer.lr",
     )
 
 
+def one_line(error: object) -> str:
+    """Returns a library's error message as one line."""
+    return " ".join(str(error).split())
+
+
 def printable(text: str) -> str:
-    """A sentence must not be able to drive the terminal."""
+    """Escapes control characters, so that a sentence cannot drive the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -56,7 +75,7 @@ def short_path(path: Path) -> str:
 
 
 def command(program: str, *arguments: str) -> str:
-    """A line to paste into a shell, whether or not the virtual environment is active."""
+    """Returns a line to paste into a shell, whether or not the virtual environment is active."""
     installed = Path(sys.executable).with_name(program)
     on_path = shutil.which(program)
     if installed.exists() and not (on_path and os.path.samefile(on_path, installed)):
@@ -74,7 +93,7 @@ def duration(seconds: float) -> str:
 
 
 def epoch_line(entry: dict[str, float]) -> str:
-    """One entry of a run's history."""
+    """Formats one entry of a run's history."""
     planned = f"/{entry['planned_epochs']:g}" if "planned_epochs" in entry else ""
     length = f"length {entry['val/length_ratio_chars']:.2f}  " if "val/length_ratio_chars" in entry else ""
     return (
@@ -86,7 +105,7 @@ def epoch_line(entry: dict[str, float]) -> str:
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
-    """Plain columns that are never cut to the terminal's width."""
+    """Lays out plain columns, which are never cut to the terminal's width."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows))
 
@@ -135,7 +154,7 @@ def log_to_file(path: Path) -> Iterator[None]:
 
 @contextmanager
 def recorded_log() -> Iterator[list[tuple[int, str]]]:
-    """The level and the text of each message, which is also logged as usual."""
+    """Collects the level and the text of each message, which is also logged as usual."""
     messages: list[tuple[int, str]] = []
     handler = logging.Handler()
     handler.emit = lambda record: messages.append((record.levelno, record.getMessage()))  # type: ignore[method-assign]
@@ -148,7 +167,7 @@ def recorded_log() -> Iterator[list[tuple[int, str]]]:
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
-    """What the user can put right gets a line and exit status 1. Only our own bugs get a traceback."""
+    """Prints a user's mistake as one line, and exits with status 1. Only a bug gets a traceback."""
     try:
         yield
     except BrokenPipeError:  # as under `| head`

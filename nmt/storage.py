@@ -12,9 +12,12 @@ from typing import Any, BinaryIO
 
 from nmt.messages import InputError
 
+SPLITS_FILE = "splits.zip"  # in a run's folder
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yields a file that takes the place of `path` once it is written whole."""
     # A sibling, since renames are atomic within one file system only.
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -41,12 +44,12 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 
 def written_lines(path: Path) -> list[str]:
-    """Exactly those that `write_lines` was given."""
+    """Returns exactly the lines that `write_lines` was given."""
     return path.read_text(encoding="utf-8").split("\n")[:-1]
 
 
 def checksum(paths: Iterable[Path]) -> str:
-    """The SHA-256 of these files' contents, one after another."""
+    """Returns the SHA-256 of these files' contents, one after another."""
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:
@@ -60,7 +63,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_csv(path: Path, rows: list[list[Any]], mark: bool = False) -> None:
-    """Excel reads a file as UTF-8 only if it starts with a byte-order `mark`."""
+    """Writes rows as CSV. Excel reads the file as UTF-8 only if it starts with a byte-order `mark`."""
 
     def inert(value: Any) -> Any:
         """A spreadsheet would run text that starts like a formula."""

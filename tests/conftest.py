@@ -1,8 +1,12 @@
 import gc
+import importlib
 import os
 import shutil
 import signal
+import sys
+import textwrap
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import torch
@@ -44,6 +48,22 @@ def _isolated(tmp_path, monkeypatch):
     while STARTED:  # a sweep's jobs have groups of their own, and stop when their sweep dies
         with STARTED.pop() as process, suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def mine(monkeypatch):
+    """Writes the user's mine.py, and forgets it after the test."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # an edit within the same second must count
+
+    def write(*code):
+        Path("mine.py").write_text("\n\n".join(map(textwrap.dedent, code)), encoding="utf-8")
+        sys.modules.pop("mine", None)
+        importlib.invalidate_caches()
+
+    yield write
+    for name in ("mine", "helper"):
+        sys.modules.pop(name, None)
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import logging
 import os
 import random
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -26,11 +27,13 @@ from hydra._internal.hydra import Hydra
 
 from nmt import load_config
 from nmt.config.schema import LossConfig, OptimizerConfig
+from nmt.corpus.downloads import DEMO
 from nmt.model.registry import build_model
-from nmt.text.tokenizers import Sequences
+from nmt.text.tokenizers import Sequences, Tokenizers
+from nmt.text.words import WhitespaceTokenizer
 from nmt.training.batches import TrainingBatches, TrainingPairs
 from nmt.training.captured import CapturedStep
-from nmt.training.objective import doubled_for_rdrop, summed_loss, teacher_forcing
+from nmt.training.module import TranslationModule
 from nmt.training.optimizers import build_optimizer
 
 ROOT = Path(__file__).parents[1]
@@ -47,6 +50,8 @@ TINY = [
     "review_pairs=0",
 ]
 IN_FULL = ["trainer.logger=true", "review_pairs=200"]
+SMALL = [*IN_FULL, "trainer.max_epochs=1", "data.max_examples=200"]
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 VOCABULARY = 13
 PLAIN_LOSS = LossConfig(label_smoothing=0, rdrop=0)
 STARTED = []  # processes that the present test must end
@@ -83,19 +88,27 @@ def batch_of(source_lengths=(5, 1, 3), target_lengths=(2, 6, 4), seed=0):
     return TrainingBatches(TrainingPairs(*sides, np.arange(len(source_lengths))), config_of().data, seed)[0, 0]
 
 
+def module_around(model, config=PLAIN_LOSS):
+    """The real Lightning module, with this model in it."""
+    words = WhitespaceTokenizer([f"w{number}" for number in range(4, VOCABULARY)], lowercase=False)
+    with torch.random.fork_rng(devices=[]):
+        module = TranslationModule(replace(config_of(*TINY), loss=config), Tokenizers(words, words))
+    module.model = model
+    return module
+
+
 def loss_of(model, batch, forced, config=PLAIN_LOSS):
-    """As `training_step` computes it."""
-    source, target = doubled_for_rdrop(batch.source, config), doubled_for_rdrop(batch.target, config)
-    features = teacher_forcing(model, source, target, forced)
-    return summed_loss(model.output, features, batch.target, config)
+    """The module's loss, summed over the target tokens."""
+    module = module_around(model, config)
+    return module.compute_loss(module.teacher_force(batch.source, batch.target, forced)) * (batch.target != 0).sum()
 
 
 def optimizer_of(model, name):
-    return build_optimizer(model, OptimizerConfig(name, 0.01, [0.9, 0.9], 0.1, 0), fused=True)
+    return build_optimizer(model, model.output, OptimizerConfig(name, 0.01, [0.9, 0.9], 0.1, 0))
 
 
 def plain_step(model, optimizer, batch, forced, config):
-    loss = loss_of(model, batch, forced.tolist(), config) * batch.loss_scale
+    loss = loss_of(model, batch, forced.tolist(), config) / batch.tokens
     loss.backward()
     norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
     optimizer.step()
@@ -103,12 +116,31 @@ def plain_step(model, optimizer, batch, forced, config):
     return loss.detach(), norm
 
 
-def captured_step(model, optimizer, config=PLAIN_LOSS, max_graphs=8):
-    def loss(source, target, forced):
-        return loss_of(model, SimpleNamespace(source=source, target=target), forced, config)
+class SimulatedGraphs(CapturedStep):
+    """For a device without graphs: recording runs nothing, and a replay runs the step on the recorded buffers."""
 
+    replays = 0
+
+    def _on_own_stream(self):
+        return contextlib.nullcontext()
+
+    def _record(self, slot):
+        def replay():
+            SimulatedGraphs.replays += 1
+            self._step(slot)
+
+        self.graphs += 1
+        return SimpleNamespace(replay=replay)
+
+
+def captured_step(model, optimizer, config=PLAIN_LOSS, max_graphs=8):
+    module, kind = module_around(model, config), CapturedStep if next(model.parameters()).is_cuda else SimulatedGraphs
     clip = partial(torch.nn.utils.clip_grad_norm_, list(model.parameters()), 0.1)
-    return CapturedStep(loss, clip, optimizer_of(model, optimizer), max_graphs)
+
+    def loss(*batch):
+        return module.compute_loss(module.teacher_force(*batch))
+
+    return kind(loss, clip, optimizer_of(model, optimizer), max_graphs)
 
 
 def assert_captured_equals_plain(model, optimizer, max_graphs=8, **tolerance):
@@ -123,6 +155,7 @@ def assert_captured_equals_plain(model, optimizer, max_graphs=8, **tolerance):
         expected = plain_step(twin, plain, batch, forced, config)
         torch.testing.assert_close((step(batch, forced), step.gradient_norm), expected, **tolerance)
     torch.testing.assert_close(model.state_dict(), twin.state_dict(), **tolerance)
+    assert step.graphs == min(max_graphs, 2)
     return step
 
 
@@ -132,8 +165,16 @@ def gradients(model, loss):
     return {name: parameter.grad.clone() for name, parameter in model.named_parameters()}
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+def blocks(page, language, until=None):
+    """A page's blocks of code, up to the heading `until`."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text.split(until)[0] if until else text, re.DOTALL)
+
+
+def example(name):
+    """The code in docs/extending.md that defines this class."""
+    (code,) = (block for block in blocks("docs/extending.md", "python") if f"class {name}" in block)
+    return code
 
 
 def reversal_pairs(count, seed=0):
@@ -208,6 +249,29 @@ def train(folder, corpus, *overrides):
     result = call("train", f"data.path={corpus}", f"hydra.run.dir={folder}", *tiny(*overrides))
     assert result.code == 0, result.error
     return result
+
+
+def run_commands(page, *toy_size, until=None):
+    """Runs a page's commands on a small model, and returns their names.
+
+    The later overrides win, which leaves a sweep few jobs.
+    """
+    Path("pairs.tsv").write_text("\n".join(lines_of(DEMO)[2:]), encoding="utf-8")
+    ran, variable = set(), ""
+    for line in re.split("&&|\n", "".join(blocks(page, "bash", until)).replace("\\\n", "")):
+        variable = line[7:-1] if line.startswith("SMALL=") else variable
+        line = re.sub(r"\$\(echo (\S+)\)", lambda found: str(*Path().glob(found[1])), line.replace("$SMALL", variable))
+        program, *arguments = shlex.split(line, comments=True) or [""]
+        name, _, command = Path(program).name.partition("-")
+        if name == "nmt" and command != "serve":
+            if command == "train":
+                arguments += tiny(*(one for one in arguments if "batch_tokens" in one), *SMALL, "search.beam_size=2")
+            arguments += ["--no-page"] if command == "export" else []
+            is_sweep = any(argument == "-m" or argument.startswith("sweep=") for argument in arguments)
+            result = call(command, *arguments, *toy_size if is_sweep else ())
+            assert result.code == 0, (arguments, result)
+            ran.add(command)
+    return ran
 
 
 def start(command, *arguments, env=None, **options):

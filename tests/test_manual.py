@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -12,29 +11,7 @@ from pathlib import Path
 import pytest
 
 from nmt.corpus.downloads import DEMO
-from tests.support import IN_FULL, ROOT, blocks, call, finish, lines_of, start, tiny
-
-SMALL = [*IN_FULL, "trainer.max_epochs=1", "data.max_examples=200"]
-
-
-def run_commands(page, *toy_size):
-    """Gives the commands that it ran. The later overrides win, which leaves a sweep few jobs."""
-    Path("pairs.tsv").write_text("\n".join(lines_of(DEMO)[2:]), encoding="utf-8")
-    ran, variable = set(), ""
-    for line in re.split("&&|\n", "".join(blocks(page, "bash")).replace("\\\n", "")):
-        variable = line[7:-1] if line.startswith("SMALL=") else variable
-        line = re.sub(r"\$\(echo (\S+)\)", lambda found: str(*Path().glob(found[1])), line.replace("$SMALL", variable))
-        program, *arguments = shlex.split(line, comments=True) or [""]
-        name, _, command = Path(program).name.partition("-")
-        if name == "nmt" and command != "serve":
-            if command == "train":
-                arguments += tiny(*(one for one in arguments if "batch_tokens" in one), *SMALL, "search.beam_size=2")
-            arguments += ["--no-page"] if command == "export" else []
-            is_sweep = any(argument == "-m" or argument.startswith("sweep=") for argument in arguments)
-            result = call(command, *arguments, *toy_size if is_sweep else ())
-            assert result.code == 0, (arguments, result)
-            ran.add(command)
-    return ran
+from tests.support import ROOT, SMALL, blocks, example, finish, lines_of, run_commands, start, tiny
 
 
 def test_the_walk_throughs_commands(jobs_in_this_process):
@@ -51,7 +28,7 @@ def test_the_readmes_offline_commands_and_the_api_examples(jobs_in_this_process)
 
 
 def test_the_way_from_a_plug_in_to_the_table(jobs_in_this_process, monkeypatch):
-    Path("my_models.py").write_text(blocks("docs/extending.md", "python")[1])
+    Path("my_models.py").write_text(example("ConvGru"))
     monkeypatch.setenv("NMT_PLUGINS", "my_models.py")
     Path("long.tsv").write_text("\n".join(lines_of(DEMO)[-20:]))
     Path("other.txt").write_text("The cat.\n" * 20)
@@ -76,7 +53,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_wheel_holds_everything_and_trains_outside_the_checkout():
-    for name in ("nmt", "conf"):
+    for name in ("nmt", "conf", "hydra_plugins"):
         shutil.copytree(ROOT / name, f"source/{name}", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, "source")

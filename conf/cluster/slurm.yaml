@@ -8,6 +8,7 @@ defaults:
 hydra:
   mode: MULTIRUN
   launcher:
+    _target_: hydra_plugins.nmt_launcher.SweepLauncher   # it takes the settings of submitit's launcher
     timeout_min: 240    # shortly before this, a job saves and goes back into the queue
     nodes: 1
     tasks_per_node: 1   # the job starts its own ranks

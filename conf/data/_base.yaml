@@ -29,7 +29,7 @@ both_ways: false      # also train from the target language into the source lang
 temperature: 1.0      # a corpus of n pairs gets a share in proportion to weight * n ** (1 / temperature)
 joined: 0.0           # for each training pair, add this many that join several, to teach long sentences
 names: 0.0            # and this many with made-up names and numbers on both sides, to teach copying
-placeholders: 0.0     # and this many with placeholders for numbers, names and terms; needs subwords
+placeholders: 0.0     # and this many with placeholders for numbers, names and terms; needs subwords or characters
 
 batch_size: 64        # pairs, over all devices
 batch_tokens: null    # if set, batches hold this many padded target tokens instead; typing batch_size unsets it

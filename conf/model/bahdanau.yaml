@@ -11,6 +11,7 @@ encoder_layers: 1
 decoder_layers: 1
 layer_norm: false         # on the encoder's output, and in place of luong's output tanh
 tie_embeddings: none      # none | target (with the output layer) | all (needs tokenizer.joint=true)
+init: scaled              # scaled | plain (torch's own start, under which luong and the Transformer learn slowly)
 lexical: false            # a shortcut from the attended source embeddings to the output, which helps to copy names
 
 dropout: 0.2              # the architecture's own dropout: the keys below say where it goes

@@ -1,73 +1,46 @@
 """nmt-train. Run as a module, it carries out one job, for a sweep or as one rank of several."""
 
-import logging
 import os
-import re
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 from omegaconf import DictConfig
 
-from nmt.config.choices import keys_in_files
-from nmt.config.compose import UNIQUE, output_folder, plain, run_app, typed_overrides
-from nmt.config.overrides import check_idle, idle_settings
+from nmt.config.choices import typed_keys
+from nmt.config.compose import UNIQUE, is_sweep, output_folder, plain, run_app, typed_overrides
+from nmt.config.overrides import BUILT_IN_ATTENTIONS, ignored_settings, report_ignored
 from nmt.config.parsing import parse
 from nmt.config.schema import TRAINER_RULES, Config
+from nmt.config.targets import code_settings, describe
 from nmt.experiments.executors import stop_when_orphaned
-from nmt.experiments.leaderboard import Leaderboard
-from nmt.experiments.leases import available_cores
-from nmt.experiments.runs import (
-    CODE_GROUPS,
-    COMMAND,
-    Job,
-    RunFolder,
-    input_checksums,
-    is_first_rank,
-    reproducing,
-    resumed_job,
-    started_with_others,
-)
-from nmt.experiments.supervisor import Score, Supervisor
-from nmt.messages import (
-    InputError,
-    Stopped,
-    command,
-    log_to_file,
-    log_to_terminal,
-    one_line_errors,
-    short_path,
-    stop_on_signals,
-)
-
-log = logging.getLogger("nmt.cli.train")  # its name is __main__ in a job
+from nmt.experiments.planning import Request
+from nmt.experiments.resuming import resumed_job
+from nmt.experiments.runs import COMMAND, Job, is_first_rank, reproducing, started_with_others
+from nmt.messages import InputError, log_to_terminal, one_line_errors, stop_on_signals
 
 
 def main() -> None:
     with one_line_errors():
         log_to_terminal()
         stop_on_signals()
-        Supervisor.current = None
         run_app("train", _task)
-        if Supervisor.current:
-            _finish_sweep(Supervisor.current)
 
 
-def _task(settings: DictConfig) -> Score | None:
+def _task(settings: DictConfig) -> Request | None:
+    """Trains one run. In a sweep it only checks a job's settings, and hands them to the launcher."""
     overrides = typed_overrides()
     values = plain(settings, overrides)
-    if Supervisor.current:
-        _check_for_sweep(values, Supervisor.current)
-        return Supervisor.current.add(values, overrides)
+    if is_sweep():
+        return Request(values, reproducing(overrides), _mistake_in(values))
     if values["prune"]:
-        raise InputError("prune compares the jobs of a sweep: put -m first")
+        raise InputError("prune compares the jobs of a sweep", key="prune", remedy="put -m first")
     path = output_folder()
     job = resumed_job(values, overrides) if values["resume"] else Job(str(path), values, reproducing(overrides))
     trainer = job.config.trainer
     if not job.resuming:
-        check_idle(idle_settings(values, [*overrides, *keys_in_files(overrides)]))
+        report_ignored(ignored_settings(values, typed_keys(overrides)))
     apart = trainer.get("num_nodes", 1) > 1 or (trainer.get("devices") != 1 and started_with_others())
     if apart and not job.resuming and path.name.endswith(UNIQUE):
         raise InputError("trainer.num_nodes above 1, torchrun and srun need hydra.run.dir, so that all use one folder")
@@ -81,113 +54,40 @@ def _task(settings: DictConfig) -> Score | None:
     return None
 
 
-def _check_for_sweep(values: dict[str, Any], supervisor: Supervisor) -> None:
-    """Before any job starts. Only a value that a search has drawn is left to fail alone."""
+def _mistake_in(values: dict[str, Any]) -> InputError | None:
+    """Returns what is wrong with the settings of a sweep's job, so that it is told before any job starts."""
     try:
         config = parse(Config, values)
-        model, plain_trainer = config.model, config.trainer.keys() <= {*TRAINER_RULES, "logger"}
-        is_plain = model.architecture in ("bahdanau", "luong") and model.attention in (
-            "additive",
-            "general",
-            "dot",
-            "none",
+        is_built_in = (
+            config.model.architecture in ("bahdanau", "luong") and config.model.attention in BUILT_IN_ATTENTIONS
         )
-        if not (is_plain and plain_trainer and not config.bleu.tokenize):
-            from nmt.training.run import check  # only now, as it takes seconds
+        has_usual_trainer = config.trainer.keys() <= {*TRAINER_RULES, "logger"}
+        if not (is_built_in and has_usual_trainer) or config.bleu.tokenize or code_settings(values):
+            from nmt.training.checks import check_settings  # only now, as it takes seconds
 
-            check(config, here=False)
+            check_settings(config, here=False)
     except InputError as error:
-        if not (supervisor.is_search and any(key in str(error) for key in supervisor.swept_keys)):
-            raise
-
-
-def _finish_sweep(supervisor: Supervisor) -> None:
-    supervisor.run()
-    from nmt.experiments.comparison import Comparison  # only now, to keep the start quick
-
-    Comparison(Leaderboard([supervisor.folder])).write_all(supervisor.folder)
-    supervisor.raise_for_unfinished()
+        return error
+    return None
 
 
 def run_job(job: Job) -> None:
-    config, folder = job.config, job.folder
     stop_on_signals()
-    # only now, so that a mistyped setting need not wait for it
-    from nmt.model.registry import plugin_files
-    from nmt.training.run import check
-    from nmt.training.stages import Stages
-    from nmt.training.trainer import silence_lightning
+    _ = job.config  # a mistyped setting need not wait for torch
+    from nmt.training.job import carry_out
 
-    silence_lightning()
-    _leave_a_core_free()
-    if not is_first_rank():
-        log_to_terminal(level=logging.ERROR)
-        with suppress(Stopped):  # Lightning would answer a failing rank by killing the first
-            Stages(job).train()
-        return
-    check(config)
-    with folder.claim(job.resuming), log_to_file(folder.log_file):
-        inputs = input_checksums(config, plugin_files(config.model))  # first, so that an edit meanwhile shows
-        stages = Stages(job)
-        folder.write_config(asdict(stages.config))
-        job.record(state="running", error=None, inputs=inputs)
-        try:
-            run = stages.train()
-        except Stopped as stopped:
-            folder.update_status(state="interrupted")
-            again = [override for override in job.overrides if override.startswith(CODE_GROUPS)]
-            log.info(f"{stopped}. To carry on:\n  {command('nmt-train', f'resume={short_path(folder.path)}', *again)}")
-            raise
-        except Exception as error:
-            log.debug("The run failed", exc_info=True)
-            with suppress(InputError):  # the disk may be the cause
-                folder.update_status(state="failed", error=_cause(error))
-            if re.search("out of memory|can't allocate memory", str(error)) or isinstance(error, MemoryError):
-                raise InputError(
-                    "There is too little memory: try a lower data.batch_tokens, or a smaller model"
-                ) from error
-            if isinstance(error, OSError) and not error.filename:  # as from TensorBoard's event file
-                raise InputError(f"Cannot write to {folder.path}: {error.strerror or error}") from error
-            raise
-        folder.update_status(state="finished" if run else "paused")
-        if not run:
-            return
-        _suggest_next_steps(folder, run.data.splits.val.sources[0], bool(run.data.test_sets))
-        if not any(override.startswith("experiment=") for override in job.overrides):
-            log.info("For a better model of your own data, add experiment=auto")
-
-
-def _leave_a_core_free() -> None:
-    """The threads wait for each other thousands of times a step, so one that has to share its core holds up all."""
-    import torch
-
-    are_allotted = any(name in os.environ for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "SLURM_JOB_ID"))
-    if not are_allotted:
-        all_but_one = max(len(available_cores()) - 1, 1)
-        torch.set_num_threads(min(torch.get_num_threads(), all_but_one))
-
-
-def _cause(error: Exception) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return first_line if isinstance(error, InputError) else f"{type(error).__name__}: {first_line}"
-
-
-def _suggest_next_steps(folder: RunFolder, sentence: str, has_test: bool) -> None:
-    path = short_path(folder.path)
-    log.info(f"The run is in {path}")
-    if folder.best.exists():
-        text = ["--", sentence] if sentence.startswith("-") else [sentence]
-        split = [] if has_test else ["split=val"]
-        steps = [
-            command("nmt-translate", path, "--attention", "attention.png", *text),
-            command("nmt-evaluate", f"checkpoint={path}", *split),
-            command("tensorboard", "--logdir", path),
-        ]
-        log.info("\n  ".join(["Try next:", *steps]))
+    carry_out(job)
 
 
 if __name__ == "__main__":
     with one_line_errors():
         log_to_terminal()
         stop_when_orphaned()
-        run_job(Job.from_environment())
+        given = Job.from_environment()
+        try:
+            run_job(given)
+        except Exception as failure:
+            if given.shared_folder and is_first_rank():  # the sweep reports it from there
+                with suppress(InputError):  # the disk may be the cause
+                    given.folder.update_status(error=describe(failure))
+            raise

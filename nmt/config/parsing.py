@@ -11,11 +11,14 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints, overload
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError, WrapValidator
 
 from nmt.messages import InputError
 
 T = TypeVar("T")
+
+AUTO = "auto"  # in a draft, the value of a setting that the corpus will decide
+MayBeAuto = WrapValidator(lambda value, check: value if value == AUTO else check(value))
 
 _NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
 _adapter = cache(TypeAdapter)
@@ -23,7 +26,7 @@ _adapter = cache(TypeAdapter)
 
 @dataclass(frozen=True)
 class Rule:
-    """In `Annotated[int, Rule(...)]`: a value of exactly that type, for which `holds` is true."""
+    """Marks a type in `Annotated[int, Rule(...)]`: a value must be of exactly that type, and `holds` must be true."""
 
     wanted: str
     holds: Callable[[Any], bool] = lambda _: True
@@ -43,7 +46,7 @@ def parse(schema: type[T], values: Any, key: str = "") -> T: ...
 @overload
 def parse(schema: Any, values: Any, key: str = "") -> Any: ...
 def parse(schema: Any, values: Any, key: str = "") -> Any:
-    """`schema` is a dataclass or any other type, and `key` is the name by which users know `values`."""
+    """Checks `values` against a dataclass or any other type. `key` is the name by which users know them."""
     values = _plain(values)
     try:
         return _adapter(schema).validate_python(values, extra="forbid")
@@ -53,10 +56,11 @@ def parse(schema: Any, values: Any, key: str = "") -> Any:
 
 def unknown_key(key: str, known: Iterable[str]) -> InputError:
     closest = difflib.get_close_matches(key, list(known), n=1, cutoff=0.7)
-    return InputError(f"{key} is not a setting" + (f"; did you mean {closest[0]}?" if closest else ""))
+    return InputError(f"{key} is not a setting" + (f"; did you mean {closest[0]}?" if closest else ""), key=key)
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Returns nested settings under their dotted keys."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
         flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
@@ -64,7 +68,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def assign(values: dict[str, Any], key: str, value: Any) -> None:
-    """Sets a key as `flatten` names it."""
+    """Sets the value of a dotted key."""
     *groups, name = key.split(".")
     for group in groups:
         values = values.setdefault(group, {})
@@ -72,7 +76,7 @@ def assign(values: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's numbers become Python's, which a checkpoint can hold."""
+    """Turns NumPy's numbers into Python's, which a checkpoint can hold."""
     if isinstance(value, Mapping):
         return {name: _plain(part) for name, part in value.items()}
     if isinstance(value, list | tuple):
@@ -87,6 +91,7 @@ def _explain(error: Any, hint: Any, value: Any, key: str) -> InputError:
         if get_origin(hint) is dict and name in value:
             key, hint, value = f"{key}.{name}", get_args(hint)[1], value[name]
             continue
+        hint = get_args(hint)[0] if get_origin(hint) is Annotated and is_dataclass(get_args(hint)[0]) else hint
         if not is_dataclass(hint):
             break
         hints, prefix = get_type_hints(hint, include_extras=True), f"{key}." if key else ""
@@ -94,17 +99,18 @@ def _explain(error: Any, hint: Any, value: Any, key: str) -> InputError:
         if name not in hints:
             return unknown_key(key, [prefix + known for known in hints])
         if name not in value:
-            return InputError(f"{key} is missing")
+            return InputError(f"{key} is missing", key=key)
         hint, value = hints[name], value[name]
-    if is_dataclass(hint) or get_origin(hint) is dict:
-        return InputError(f"{key} is a group of settings and cannot be {value!r}")
-    return InputError(f"{key} must be {_describe(hint)}, not {value!r}")
+    kind = get_args(hint)[0] if get_origin(hint) is Annotated else hint
+    if is_dataclass(kind) or get_origin(kind) is dict:
+        return InputError(f"{key} is a group of settings and cannot be {value!r}", key=key)
+    return InputError(f"{key} must be {_describe(hint)}, not {value!r}", key=key)
 
 
 def _describe(hint: Any) -> str:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        return getattr(arguments[-1], "wanted", None) or _describe(arguments[0])
+        return next((rule.wanted for rule in arguments if isinstance(rule, Rule)), None) or _describe(arguments[0])
     if origin in (Union, UnionType):
         return " or ".join(map(_describe, arguments))
     if origin is list:
@@ -127,7 +133,7 @@ def _is_encoding(name: str) -> bool:
 
 
 def _is_language(code: str) -> bool:
-    """Any two or three letters will do, for a language that has no code yet."""
+    """Accepts a standard tag, or any two or three letters, for a language that has no code yet."""
     if re.fullmatch("[a-z]{2,3}", code):
         return True
     from langcodes import tag_is_valid  # only now, to keep the start quick
@@ -152,7 +158,7 @@ Language = Annotated[str, Rule("a language code such as it, hch, pt_BR or zho_Ha
 Columns = Annotated[
     list[Index | str], Rule("two columns such as [1,0] or [yor,en]", lambda c: len(c) == len({*c}) == 2)
 ]
-Score = Literal["val/bleu", "val/chrf", "val/chrfpp", "val/loss"]
+Warmup = Index | Annotated[float, Rule("a share from 0 to 1", lambda x: 0 <= x <= 1 or (x > 1 and x.is_integer()))]
 Ratios = Annotated[list[Share], Rule("three shares that sum to 1", lambda r: len(r) == 3 and math.isclose(sum(r), 1))]
 Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed", "64-true", "32", "bf16", "16", "64", 32, 16, 64]
 Devices = Count | Literal["auto", -1] | Annotated[list[Index], Rule("a list of GPU numbers", bool)]
@@ -170,11 +176,19 @@ Name = Annotated[str, Rule("a name of letters, digits, - and _", lambda name: bo
 
 
 def is_hub_name(location: str) -> bool:
-    """As in google-t5/t5-small, where the first part is no folder here."""
+    """Whether it names a model on huggingface.co, such as google-t5/t5-small, and not a folder, even a mistyped one."""
     owner_and_name = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+(?<!\.ckpt)", location)
-    return owner_and_name is not None and not os.path.exists(owner_and_name[1])
+    return bool(owner_and_name and not os.path.exists(owner_and_name[1]) and not folder_meant_by(location))
+
+
+def folder_meant_by(location: str) -> str | None:
+    """Returns the path that a missing one is a slip for, as runs/demo is for rnus/demo."""
+    first, _, rest = location.partition("/")
+    folders = ["runs", "sweeps", *(name for name in os.listdir() if os.path.exists(os.path.join(name, rest)))]
+    closest = difflib.get_close_matches(first, folders, n=1, cutoff=0.7)
+    return f"{closest[0]}/{rest}" if closest and closest[0] != first and rest else None
 
 
 def first_device(accelerator: str, devices: object) -> str:
-    """Where a model translates, given `trainer.accelerator` and `trainer.devices`."""
+    """Returns the device to translate on, given `trainer.accelerator` and `trainer.devices`."""
     return f"cuda:{devices[0]}" if isinstance(devices, list) else accelerator

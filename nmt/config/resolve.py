@@ -1,21 +1,23 @@
-"""Settings become final here, in `resolve`, from what was typed, what the corpus is like and any checkpoint."""
+"""Turns a draft into the final settings, from what the corpus is like and from any checkpoint to start with."""
 
 import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from nmt.config.parsing import assign, flatten, parse
+from nmt.config.parsing import AUTO, assign, flatten, parse
 from nmt.config.schema import Config
 
-# Chosen on the validation split, after training. Until then they have these values.
-SEARCH_STAND_INS = {
-    "search.beam_size": 5,
-    "search.mbr_samples": 0,
-    "search.mbr_beta": 1.0,
-    "search.length_penalty": 1.0,
-}
 _DROPOUTS = ("model.dropout", "model.embedding_dropout", "model.hidden_dropout", "model.output_dropout")
-_CHARACTERS_PER_TOKEN = 3.5
+# The keys that may say `auto`. Their order is part of a job's hash.
+_CHOSEN_FROM_THE_CORPUS = (
+    *("select_by", "early_stopping.monitor", "model.embedding_size", "model.encoder_size", "model.attention_size"),
+    *(*_DROPOUTS, "tokenizer.vocab_size", "tokenizer.dropout", "data.batch_tokens"),
+    *("data.joined", "data.names", "data.placeholders", "loss.rdrop", "trainer.max_steps"),
+)
+# The search is tuned on the validation split after training, starting from these values.
+UNTUNED_SEARCH = {"search.beam_size": 5, "search.mbr_samples": 0, "search.mbr_beta": 1.0, "search.length_penalty": 1.0}
+
+_CHARACTERS_PER_SUBWORD = 3.5
 _EPOCHS = 60
 
 _TOKENS_PER_SECOND = {"cpu": 2500, "gpu": 100_000}  # roughly; the schedule follows the real clock
@@ -24,6 +26,8 @@ _FEWEST_STEPS = 1000  # that a short budget should allow
 
 @dataclass(frozen=True)
 class CorpusSize:
+    """The measurements from which `auto` chooses."""
+
     pairs: int  # of the main corpus, with those that a teacher has translated
     target_length: float  # characters, on average
     text: int  # characters on both sides of the corpora that the subwords are learnt from
@@ -34,28 +38,24 @@ class CorpusSize:
     many_spans: bool = False  # whether many validation sources hold numbers, or words in another script
 
 
-@dataclass(frozen=True)
-class CorpusFacts:
-    languages: tuple[str | None, str | None]
-    size: CorpusSize | None  # measured only if some setting is left to it
+def resolve(
+    draft: Config,
+    languages: tuple[str | None, str | None],
+    size: CorpusSize | None,
+    origin: Config | None = None,
+    on_gpu: bool = False,
+) -> Config:
+    """Returns the final settings. The `size` is needed only if the draft leaves some to the corpus.
 
-
-def resolve(draft: Config, corpus: CorpusFacts, origin: Config | None = None, on_gpu: bool = False) -> Config:
-    """The final settings. Final ones come back as they are.
-
-    A `draft` lists under `auto` the keys that are left open. `origin` has the settings of the checkpoint that the run
-    starts from, whose weights fix the architecture and the tokenizers.
+    `origin` has the settings of the checkpoint that the run starts from, whose weights fix the architecture and the
+    tokenizers.
     """
-    values, chosen = asdict(draft), {}
-    if corpus.size:
+    values = draft.values()
+    if size:
         affordable = draft.max_seconds and draft.max_seconds * _TOKENS_PER_SECOND["gpu" if on_gpu else "cpu"]
-        choices = _auto_rule(corpus.size, _typed_batch_tokens(draft, corpus.size), affordable)
-        choices["optimizer.lr"] = _fine_tuning_rate(origin or draft)
-        chosen = {key: choices[key] for key in keys_left_to_the_corpus(draft)}
-    for key, value in chosen.items():
-        assign(values, key, value)
-    values["auto"] = [key for key in draft.auto if key not in chosen]
-    for key, language in zip(("source_lang", "target_lang"), corpus.languages, strict=True):
+        choices = _auto_rule(draft, size, affordable) | {"optimizer.lr": _fine_tuning_rate(origin or draft)}
+        values = with_choices(values, choices)
+    for key, language in zip(("source_lang", "target_lang"), languages, strict=True):
         values["data"][key] = values["data"][key] or language
     if origin:
         dropouts = {name: value for name, value in values["model"].items() if name.endswith("dropout")}
@@ -68,39 +68,38 @@ def resolve(draft: Config, corpus: CorpusFacts, origin: Config | None = None, on
     return parse(Config, values)
 
 
-def keys_left_to_the_corpus(draft: Config) -> list[str]:
-    return [key for key in draft.auto if key not in SEARCH_STAND_INS]
+def keys_left_to_the_corpus(auto: list[str]) -> list[str]:
+    """Returns those of the open keys that are chosen before training."""
+    return [key for key in auto if key not in UNTUNED_SEARCH]
 
 
-def with_stand_ins(values: dict[str, Any]) -> dict[str, Any]:
-    """Lists under `auto` the keys that say so, and gives them values that can be checked before the corpus is read."""
-    usual = CorpusSize(10_000, 100, 2 * 10**6, 10**6, 100, short_sentences=False, few_names=False)
-    stand_ins, settings = _auto_rule(usual, None) | SEARCH_STAND_INS | {"optimizer.lr": 1e-3}, flatten(values)
-    keys = [key for key in stand_ins if settings.get(key) == "auto"]
-    if "tokenizer" not in values or not keys:
-        return values
-    if "tokenizer.dropout" in keys and settings["tokenizer.name"] != "subword":
+def with_choices(values: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
+    """Gives each key that was left to the corpus its value from `choices`."""
+    for key in keys_left_to_the_corpus(values["auto"]):
+        assign(values, key, choices[key])
+    return values | {"auto": [key for key in values["auto"] if key in UNTUNED_SEARCH]}
+
+
+def with_open_keys_listed(values: dict[str, Any]) -> dict[str, Any]:
+    """Lists under `auto` the keys that say so, and starts the search's among them at their untuned values."""
+    if values["tokenizer"].get("dropout") == AUTO and values["tokenizer"].get("name") != "subword":
         values["tokenizer"]["dropout"] = 0.0
-        keys.remove("tokenizer.dropout")
-    for key in keys:
-        assign(values, key, stand_ins[key])
-    return values | {"auto": keys}
+    settings = flatten(values)
+    keys = [key for key in (*_CHOSEN_FROM_THE_CORPUS, *UNTUNED_SEARCH, "optimizer.lr") if settings.get(key) == AUTO]
+    for key in UNTUNED_SEARCH.keys() & keys:
+        assign(values, key, UNTUNED_SEARCH[key])
+    return values | {"auto": keys} if keys else values
 
 
 def _fine_tuning_rate(config: Config) -> float:
-    """T5's weights are some ten times as large as other models'."""
+    """Returns the rate for a pretrained model. T5's weights are some ten times as large as other models'."""
     origin = config.model.pretrained
     return 1e-4 if origin and not config.model.lora and not re.search(r'"model_type": "\w*t5"', origin.config) else 1e-3
 
 
-def _typed_batch_tokens(draft: Config, size: CorpusSize) -> int | None:
-    if "data.batch_tokens" in draft.auto:
-        return None
-    return draft.data.batch_tokens or max(round(draft.data.batch_size * size.target_length / _CHARACTERS_PER_TOKEN), 1)
-
-
-def _auto_rule(size: CorpusSize, batch_tokens: int | None, affordable: float | None = None) -> dict[str, Any]:
-    """docs/low-resource.md prints it. `batch_tokens` is the user's, and `affordable` the tokens that time allows."""
+def _auto_rule(draft: Config, size: CorpusSize, affordable: float | None) -> dict[str, Any]:
+    """Chooses the settings as docs/low-resource.md says. `affordable` counts the tokens that a time limit allows."""
+    characters_per_token = 1 if draft.tokenizer.name == "char" else _CHARACTERS_PER_SUBWORD
     is_large = size.pairs > 30_000
     if is_large:
         width, dropout, usual_batch = 256, 0.15, 3000
@@ -108,7 +107,7 @@ def _auto_rule(size: CorpusSize, batch_tokens: int | None, affordable: float | N
         width, dropout, usual_batch = 128, 0.2, 1500
     else:
         width, dropout, usual_batch = 128, 0.3, 1000
-    epoch_tokens = size.epoch / _CHARACTERS_PER_TOKEN
+    epoch_tokens = size.epoch / characters_per_token
     tokens, rdrop, subword_dropout = min(_EPOCHS * epoch_tokens, 9e6), is_large, not is_large
     if affordable:
         rdrop = affordable >= 2 * tokens  # it doubles a step's cost
@@ -116,7 +115,11 @@ def _auto_rule(size: CorpusSize, batch_tokens: int | None, affordable: float | N
             dropout, subword_dropout = 0.1, False
             usual_batch = min(usual_batch, max(int(round(affordable / _FEWEST_STEPS, -2)), 500))
         tokens = 2 * _EPOCHS * epoch_tokens if rdrop else _EPOCHS * epoch_tokens  # unless the time ends first
-    batch_tokens = batch_tokens or usual_batch
+    if "data.batch_tokens" in draft.auto:
+        batch_tokens = usual_batch
+    else:
+        in_typed_pairs = draft.data.batch_size * size.target_length / characters_per_token
+        batch_tokens = draft.data.batch_tokens or max(round(in_typed_pairs), 1)
     thousands = min(max(round(6 * size.text**0.5 / 1000), 1), 8) + size.alphabet // 1000
     return {
         **dict.fromkeys(("select_by", "early_stopping.monitor"), "val/bleu" if is_large else "val/chrf"),

@@ -1,14 +1,14 @@
-"""The type and range of every setting, and what it was in earlier releases. conf/ holds the defaults and meanings."""
+"""The type and range of every setting. conf/ holds the defaults and the meanings."""
 
-import hashlib
-import json
 import re
-from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from typing import Annotated, Any, Literal, TypeVar
 
+from pydantic import BeforeValidator
+
 from nmt.config.parsing import (
+    AUTO,
     Accelerator,
     AddedPairs,
     BelowOne,
@@ -24,20 +24,21 @@ from nmt.config.parsing import (
     Language,
     Layers,
     Location,
+    MayBeAuto,
     Name,
     NonNegative,
     Positive,
     Precision,
     Ratios,
     Rule,
-    Score,
     Seed,
     Share,
     Size,
-    flatten,
+    Warmup,
     parse,
     whole,
 )
+from nmt.config.targets import KEPT_BESIDE_TARGET, TARGET_GROUPS, check_targets, names_code
 from nmt.messages import InputError
 
 # Bounds far above real use, which turn a slip of the keyboard into a quick, clear error.
@@ -49,50 +50,42 @@ T = TypeVar("T")
 
 READING_KEYS = ("columns", "encoding", "delimiter", "quoted", "max_examples")  # they describe a file, not the model
 
-# Each key that the first release lacked, with the value that does what that release did.
-ADDED: dict[str, Any] = {
-    "model.options": {},
-    "callbacks": {},
-    "loggers": {},
-    "select_by": "val/bleu",
-    "review_pairs": 0,
-    "data.drop": [],
-    "data.extra": {},
-    "data.both_ways": False,
-    "data.temperature": 1.0,
-    "data.joined": 0.0,
-    "data.names": 0.0,
-    "tokenizer.extend": "auto",  # it acts only as a run starts, so stored runs stay as they are
-    "model.lexical": False,
-    "search.no_repeat_ngram": 0,
-    "search.mbr_samples": 0,
-    "search.mbr_beta": 1.0,
-    "search.sample": False,
-    "search.seed": 0,
-    "auto": [],
-    "model.scale_scores": False,
-    "data.tests": {},
-    "data.train_share": 1.0,
-    "prune": None,
-    "data.placeholders": 0.0,
-    "model.name": None,
-    "model.lora": 0,
-    "model.pretrained": None,
-    "teacher": None,
-    "teacher_beam": None,
-    "loss.sampled": False,
-}
-# The same command once gave these other values, which the jobs of a stored sweep keep.
-CHANGED_DEFAULTS = {
-    *("data.split_by", "data.batch_tokens", "model.scale_scores", "search.max_length", "search.max_length_ratio"),
-    *("trainer.max_epochs", "trainer.max_steps", "data.placeholders", "loss.sampled", "model.attention"),
-}
 DATA_FILE_KEY = re.compile(r"data\.(path|train|val|test|tests\.[^.]+|extra\.[^.]+\.(path|val|monolingual|sources))")
 NO_EFFECT_ON_RESULTS = ("jobs.", "save_every_minutes", "loggers.", "review_pairs", "prune")
+SELECTABLE_SCORES = ("val/bleu", "val/chrf", "val/chrfpp", "val/ter", "val/loss")  # besides the user's own
 
 
 def as_list(locations: str | list[str] | None) -> list[str]:
     return [locations] if isinstance(locations, str) else locations or []
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file of pairs."""
+
+    source_lang: str | None = None
+    target_lang: str | None = None
+    columns: list[int | str] | None = None
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    quoted: bool | None = None
+    group: str = "data"  # under which the user types these settings, for messages
+
+    @classmethod
+    def of(cls, config: "DataConfig | ExtraConfig", group: str = "data") -> "Reading":
+        return cls(
+            config.source_lang,
+            config.target_lang,
+            config.columns,
+            config.encoding,
+            config.delimiter,
+            config.quoted,
+            group,
+        )
+
+    def key(self, name: str) -> str:
+        """Returns a setting's whole key, such as data.extra.bible.columns."""
+        return f"{self.group}.{name}"
 
 
 @dataclass(frozen=True)
@@ -135,15 +128,15 @@ class DataConfig:
     max_source_tokens: Count | None
     max_target_tokens: Count | None
     batch_size: Count
-    batch_tokens: Count | None
+    batch_tokens: Annotated[Count | None, MayBeAuto]
     export: Location | None
     drop: list[Literal["duplicates", "copies", "lengths", "script", "swapped", "garbled", "entities", "fillers"]]
     extra: dict[str, ExtraConfig]
     both_ways: Flag
     temperature: Positive
-    joined: AddedPairs
-    names: AddedPairs
-    placeholders: AddedPairs
+    joined: Annotated[AddedPairs, MayBeAuto]
+    names: Annotated[AddedPairs, MayBeAuto]
+    placeholders: Annotated[AddedPairs, MayBeAuto]
     tests: dict[str, Files]
     train_share: Annotated[float, Rule("a number above 0, up to 1", lambda x: 0 < x <= 1)]
 
@@ -160,13 +153,9 @@ class DataConfig:
             parse(Name, name, "The NAME in data.tests.NAME")
         if self.path and (self.train or self.val):
             raise InputError("data.path is split at random, so it cannot go with data.train or data.val")
-        if bool(self.train) != bool(self.val):
-            raise InputError("data.train and data.val go together; data.path splits one file at random")
-        if not (self.path or self.train or self.preset):
-            raise InputError("data.path or data.train must name a corpus")
 
     def locations(self) -> list[str]:
-        """Of every file that it names."""
+        """Returns the location of every file that the settings name."""
         given = [self.path, self.train, self.val, self.test, *self.tests.values()]
         for extra in self.extra.values():
             given += [extra.path, extra.val, extra.monolingual, extra.sources]
@@ -177,29 +166,36 @@ class DataConfig:
         return replace(self, source_lang=self.source_lang or source, target_lang=self.target_lang or target)
 
 
-Reading = DataConfig | ExtraConfig  # either says how a file is read
-
-
 @dataclass(frozen=True)
 class TokenizerConfig:
-    name: Literal["word", "whitespace", "subword", "pretrained"]
+    name: Literal["word", "whitespace", "char", "subword", "pretrained"]
     lowercase: Flag
     joint: Flag
     min_freq: Count
-    vocab_size: Annotated[int, whole(5, 1_000_000)] | None
-    dropout: BelowOne
+    vocab_size: Annotated[Annotated[int, whole(5, 1_000_000)] | None, MayBeAuto]
+    dropout: Annotated[BelowOne, MayBeAuto]
     extend: Literal["auto"] | Flag
+    model: Files | None = None
 
     def __post_init__(self) -> None:
-        if self.dropout and self.name != "subword":
-            raise InputError("tokenizer.dropout needs tokenizer=subword")
-        if self.name == "subword" and (self.vocab_size or 0) < 300:
-            raise InputError("tokenizer.vocab_size must be at least 300 for subwords, as 256 entries are bytes")
+        for name in ("dropout", "model"):
+            if getattr(self, name) and self.name != "subword":
+                raise InputError(f"tokenizer.{name} needs tokenizer=subword")
+        if len(as_list(self.model)) > (1 if self.joint else 2):
+            raise InputError("tokenizer.model is one file or, with tokenizer.joint=false, [source_model,target_model]")
+        size = self.vocab_size or (0 if self.name == "subword" else None)
+        if self.has_pieces and not self.model and size not in (None, AUTO) and size < 300:
+            raise InputError("tokenizer.vocab_size must be at least 300, as 256 entries are bytes")
+
+    @property
+    def has_pieces(self) -> bool:
+        """Whether SentencePiece cuts the text, so that any word can be written."""
+        return self.name in ("char", "subword")
 
 
 @dataclass(frozen=True)
 class PretrainedOrigin:
-    """What is noted of a pretrained model as it is fetched, so that its checkpoints stand alone."""
+    """The facts about a pretrained model that are noted as it is fetched, so that its checkpoints stand alone."""
 
     revision: str | None
     licence: str | None
@@ -216,24 +212,25 @@ class ModelConfig:
     architecture: str  # these two are checked in model/registry.py, once the plug-ins are loaded
     attention: str
     cell: Literal["lstm", "gru"]
-    embedding_size: Size
-    encoder_size: Size
+    embedding_size: Annotated[Size, MayBeAuto]
+    encoder_size: Annotated[Size, MayBeAuto]
     decoder_size: Size
-    attention_size: Size
+    attention_size: Annotated[Size, MayBeAuto]
     encoder_layers: Layers
     decoder_layers: Layers
     layer_norm: Flag
     tie_embeddings: Literal["none", "target", "all"]
-    dropout: BelowOne
-    embedding_dropout: BelowOne
-    hidden_dropout: BelowOne
-    output_dropout: BelowOne
+    dropout: Annotated[BelowOne, MayBeAuto]
+    embedding_dropout: Annotated[BelowOne, MayBeAuto]
+    hidden_dropout: Annotated[BelowOne, MayBeAuto]
+    output_dropout: Annotated[BelowOne, MayBeAuto]
     word_dropout: BelowOne
     source_vectors: Location | None
     target_vectors: Location | None
     options: dict[str, Any]
     lexical: Flag
     scale_scores: Flag
+    init: Literal["scaled", "plain"]
     name: Location | None
     lora: Annotated[int, whole(0, 1024)]
     pretrained: PretrainedOrigin | None
@@ -241,11 +238,12 @@ class ModelConfig:
     def __post_init__(self) -> None:
         if self.lexical and (self.tie_embeddings == "none" or self.attention == "none"):
             raise InputError("model.lexical needs attention, and model.tie_embeddings=target or all")
-        if self.attention == "dot" and self.decoder_size not in (self.encoder_size, 2 * self.encoder_size):
+        fits_dot = self.encoder_size == AUTO or self.decoder_size in (self.encoder_size, 2 * self.encoder_size)
+        if self.attention == "dot" and not fits_dot:
             raise InputError("model.attention=dot needs model.decoder_size to be once or twice model.encoder_size")
 
     def read_options(self, schema: type[T]) -> T:
-        """`model.options` as an instance of a plug-in's dataclass. A wrong key or type gets a one-line error."""
+        """Returns `model.options` as an instance of a dataclass. A wrong key or type gets a one-line error."""
         return parse(schema, self.options, "model.options")
 
 
@@ -258,32 +256,57 @@ class TeacherForcingConfig:
 @dataclass(frozen=True)
 class LossConfig:
     label_smoothing: BelowOne
-    rdrop: NonNegative
+    rdrop: Annotated[NonNegative, MayBeAuto]
     sampled: Flag = False
 
 
 @dataclass(frozen=True)
 class OptimizerConfig:
-    name: Literal["adam", "adamw", "muon"]
-    lr: Positive
-    betas: Annotated[list[BelowOne], Rule("two numbers from 0 to below 1", lambda betas: len(betas) == 2)]
-    weight_decay: NonNegative
-    average: BelowOne
+    name: Literal["adam", "adamw", "muon"] = "adam"
+    lr: Annotated[Positive, MayBeAuto] = 1e-3
+    betas: Annotated[list[BelowOne], Rule("two numbers from 0 to below 1", lambda betas: len(betas) == 2)] = field(
+        default_factory=lambda: [0.9, 0.999]
+    )
+    weight_decay: NonNegative = 0.0
+    average: BelowOne = 0.0
+    target: dict[str, Any] = field(default_factory=dict)  # a `_target_` and its arguments, in place of `name`
 
 
 @dataclass(frozen=True)
 class ScheduleConfig:
-    name: Literal["constant", "linear", "plateau"]
-    warmup: Share
-    decay: Share
-    factor: Annotated[float, Rule("a number between 0 and 1", lambda x: 0 < x < 1)]
-    patience: Count
+    name: Literal["constant", "linear", "cosine", "inverse_sqrt", "plateau"] = "constant"
+    warmup: Warmup = 0.0
+    decay: Share = 0.0
+    factor: Annotated[float, Rule("a number between 0 and 1", lambda x: 0 < x < 1)] = 0.5
+    patience: Count = 2
+    target: dict[str, Any] = field(default_factory=dict)  # a `_target_` and its arguments, in place of all the above
+
+    def __post_init__(self) -> None:
+        if self.name == "inverse_sqrt" and not self.warmup:
+            raise InputError("schedule.name=inverse_sqrt needs a warm-up", remedy="set schedule.warmup=4000, say")
+
+    @property
+    def warmup_counts_steps(self) -> bool:
+        """Whether `warmup` is a number of steps, and not a share of the run."""
+        return isinstance(self.warmup, int) or self.warmup > 1
+
+
+def _gathering_target(group: str) -> BeforeValidator:
+    """Moves a `_target_` and its arguments from among a group's settings into the field `target`."""
+
+    def gather(values: Any) -> Any:
+        if not names_code(values):
+            return values
+        ours = {name: value for name, value in values.items() if name in KEPT_BESIDE_TARGET[group]}
+        return ours | {"target": {name: value for name, value in values.items() if name not in ours}}
+
+    return BeforeValidator(gather)
 
 
 @dataclass(frozen=True)
 class EarlyStoppingConfig:
     patience: Count | None
-    monitor: Score
+    monitor: str
 
 
 @dataclass(frozen=True)
@@ -305,14 +328,14 @@ class SearchConfig:
             raise InputError("search.sample and search.mbr_samples are two searches: choose one")
 
     def changed(self, changes: dict[str, Any]) -> "SearchConfig":
-        """Asking for one kind of search turns off the stored one, which would otherwise go first."""
+        """Returns these settings with `changes`. Asking for one kind of search turns the stored kind off."""
         if "beam_size" in changes or changes.get("sample") or changes.get("mbr_samples"):
             changes = {"mbr_samples": 0, "sample": False} | changes
         return parse(SearchConfig, asdict(self) | changes, "search") if changes else self
 
     @property
     def width(self) -> int:
-        """The hypotheses that each sentence has at once."""
+        """The number of hypotheses that each sentence has at once."""
         return 1 if self.sample else self.mbr_samples or self.beam_size
 
     @property
@@ -343,12 +366,12 @@ class JobsConfig:
 
 
 # These take keys that conf/ does not list.
-OPEN_GROUPS = ("trainer.", "model.options.", "data.extra.", "data.tests.", "callbacks.", "loggers.")
+OPEN_GROUPS = ("trainer.", "model.options.", "data.extra.", "data.tests.", *(f"{group}." for group in TARGET_GROUPS))
 _OrNoLimit = Count | Literal[-1]
 # Lightning's own signature vouches for the other arguments.
 TRAINER_RULES: dict[str, Any] = {
     "max_epochs": _OrNoLimit | None,
-    "max_steps": _OrNoLimit,
+    "max_steps": Annotated[_OrNoLimit, MayBeAuto],
     "max_time": Duration | dict[Literal["days", "hours", "minutes", "seconds"], NonNegative] | None,
     "accelerator": Accelerator,
     "devices": Devices,
@@ -364,6 +387,8 @@ TRAINER_RULES: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Config:
+    """A run's settings. In a draft, those that the corpus will decide hold the word `auto`."""
+
     seed: Seed
     test: Flag
     resume: Location | None
@@ -374,26 +399,35 @@ class Config:
     model: ModelConfig
     teacher_forcing: TeacherForcingConfig
     loss: LossConfig
-    optimizer: OptimizerConfig
-    schedule: ScheduleConfig
+    optimizer: Annotated[OptimizerConfig, _gathering_target("optimizer")]
+    schedule: Annotated[ScheduleConfig, _gathering_target("schedule")]
     early_stopping: EarlyStoppingConfig
     search: SearchConfig
     bleu: BleuConfig
     speed: SpeedConfig
     jobs: JobsConfig
     trainer: dict[str, Any]
-    select_by: Score
+    select_by: str
     review_pairs: Index
     callbacks: dict[str, Any]
     loggers: dict[str, Any]
+    losses: dict[str, Any]
+    metrics: dict[str, Any]
+    module: dict[str, Any]
+    datamodule: dict[str, Any]
     teacher: Location | list[Location] | None
     teacher_beam: Annotated[int, whole(1, MAX_BEAM_SIZE)] | None
     prune: Literal["halving", "median"] | None
-    auto: list[str] = field(default_factory=list)  # the keys that are still to be chosen, and hold stand-ins till then
+    auto: list[str] = field(default_factory=list)  # the keys that are still to be chosen
 
     def __post_init__(self) -> None:
         for name in self.trainer.keys() & TRAINER_RULES.keys():
             parse(TRAINER_RULES[name], self.trainer[name], f"trainer.{name}")
+        check_targets(vars(self))
+        scores = [*SELECTABLE_SCORES, *(f"val/{name}" for name in self.metrics)]
+        for key, tag in (("select_by", self.select_by), ("early_stopping.monitor", self.early_stopping.monitor)):
+            if tag not in (*scores, AUTO):
+                raise InputError(f"{key} must be one of {', '.join(scores)}, not {tag!r}", key=key)
         to_distil = [name for name, extra in self.data.extra.items() if extra.sources]
         if to_distil and not self.teacher:
             raise InputError(f"data.extra.{to_distil[0]}.sources needs teacher=RUN, the model that translates it")
@@ -409,23 +443,34 @@ class Config:
 
     @property
     def max_seconds(self) -> float | None:
-        """trainer.max_time"""
+        """`trainer.max_time`, in seconds."""
         limit = self.trainer.get("max_time")
         if isinstance(limit, str):
             limit = dict(zip(("days", "hours", "minutes", "seconds"), map(int, limit.split(":")), strict=True))
         return timedelta(**limit).total_seconds() if limit else None
 
+    def values(self) -> dict[str, Any]:
+        """Returns the settings as plain data, nested as in config.yaml."""
+        values = asdict(self)
+        for group, kept in KEPT_BESIDE_TARGET.items():
+            if target := values[group].pop("target"):
+                values[group] = {name: values[group][name] for name in kept} | target
+        return values
+
     def without_code(self) -> dict[str, Any]:
-        """As plain data that names no class to import, for a checkpoint."""
-        trainer = {name: value for name, value in self.trainer.items() if not names_code(value)}
-        return asdict(self) | {"trainer": trainer, "callbacks": {}, "loggers": {}}
-
-
-def names_code(value: Any) -> bool:
-    """Whether a setting stands for objects, which Hydra builds from a `_target_`."""
-    if isinstance(value, list):
-        return any(map(names_code, value))
-    return isinstance(value, dict) and "_target_" in value
+        """Returns the settings as plain data that names no class to import, for a checkpoint."""
+        return replace(
+            self,
+            trainer={name: value for name, value in self.trainer.items() if not names_code(value)},
+            optimizer=replace(self.optimizer, target={}),
+            schedule=replace(self.schedule, target={}),
+            callbacks={},
+            loggers={},
+            losses={},
+            metrics=dict.fromkeys(self.metrics),  # select_by may name one
+            module={},
+            datamodule={},
+        ).values()
 
 
 @dataclass(frozen=True)
@@ -443,28 +488,11 @@ class EvaluateConfig:
     split: Literal["val", "test"]
     to: Language | Literal["source", "target"] | None
     trainer: EvaluateTrainerConfig
+    metrics: dict[str, Any]
     # Changes to the checkpoint's own settings, which are checked together with those.
     data: dict[str, Any]
     search: dict[str, Any]
     bleu: dict[str, Any]
 
-
-def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
-    """Settings that any release wrote, with today's keys."""
-    values = deepcopy(stored)
-    for key, value in ADDED.items():
-        group, _, name = key.rpartition(".")
-        section = values.get(group) if group else values
-        if isinstance(section, dict):  # a sweep also stores the settings that it refused
-            section.setdefault(name, deepcopy(value))
-    return values
-
-
-def identity(values: dict[str, Any]) -> str:
-    """A short hash of what decides a run's results. Upgrading leaves it as it was."""
-    settings = {
-        key: value
-        for key, value in flatten(values).items()
-        if not key.startswith(NO_EFFECT_ON_RESULTS) and (key, value) not in ADDED.items()
-    }
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+    def __post_init__(self) -> None:
+        check_targets({"metrics": self.metrics})

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from nmt.corpus.cooccurrence import Cooccurrences, word_ids
 from nmt.text import evenly
 from nmt.text.languages import UNSPACED, letters_of
 
@@ -37,7 +38,7 @@ class Stretch(NamedTuple):
 
 
 def stretches_out_of_step(first: Sequence[str], second: Sequence[str]) -> list[Stretch]:
-    """Where lines match a neighbour of their partner better than the partner itself.
+    """Finds the stretches whose lines match a neighbour of their partner better than the partner itself.
 
     The two sides may be sources and targets, or a system's output and its references. No dictionary is needed: the
     rest of the text shows which words go together.
@@ -78,15 +79,13 @@ class _Matcher:
         self._widths = np.array([max(len(a), len(b), 1) for a, b in zip(*stems, strict=True)])
         width = int(self._widths.max())
         # [lines, width], with 0 for padding: as ids of both sides' stems, and as ids of each side's common stems
-        self._shared = [_ids(side, list(every), width) for side in stems]
+        self._shared = [word_ids(side, list(every), width) for side in stems]
         self._rarity = np.log(2 * self.size / np.array([2 * self.size, *every.values()], np.float32))
-        self._common = []
-        for side in stems:
-            counts = Counter(stem for line in side for stem in line).most_common(_COMMON_STEMS)
-            self._common.append(_ids(side, [stem for stem, count in counts if count > 2], width))
-        self._alone = [np.bincount(ids.ravel(), minlength=_COMMON_STEMS + 1).astype(np.float32) for ids in self._common]
-        cells = self._common[0][:, :, None] * (_COMMON_STEMS + 1) + self._common[1][:, None, :]
-        self._together = np.bincount(cells.ravel(), minlength=(_COMMON_STEMS + 1) ** 2).astype(np.float32)
+        counts = Cooccurrences(stems[0], stems[1], _COMMON_STEMS)
+        self._common, self._alone = counts.ids, [alone.astype(np.float32) for alone in counts.alone]
+        first_ids, second_ids, together = counts.pairs()
+        self._together = np.zeros((_COMMON_STEMS + 1) ** 2, np.float32)
+        self._together[first_ids * (_COMMON_STEMS + 1) + second_ids] = together
         self._lengths = [np.log([len(line) + 10.0 for line in side]) for side in (first, second)]
         self._usual_ratio = self._lengths[1].mean() - self._lengths[0].mean()
 
@@ -120,14 +119,6 @@ class _Matcher:
         return fit - np.abs(self._lengths[1][others] - self._lengths[0][rows] - self._usual_ratio)
 
 
-def _ids(lines: list[list[str]], stems: list[str], width: int) -> np.ndarray:
-    numbers = {stem: number for number, stem in enumerate(stems, start=1)}
-    ids = np.zeros((len(lines), width), np.int32)
-    for row, line in enumerate(lines):
-        ids[row, : len(line)] = [numbers.get(stem, 0) for stem in line]
-    return ids
-
-
 def _in_block(matcher: _Matcher) -> Iterator[Stretch]:
     rows = np.arange(matcher.size)
     if matcher.size < _WINDOW:
@@ -150,7 +141,7 @@ def _in_block(matcher: _Matcher) -> Iterator[Stretch]:
 
 
 def _runs_above(evidence: list[float], threshold: float) -> Iterator[tuple[int, int]]:
-    """The runs whose evidence adds up to the threshold, each from its start to its peak."""
+    """Yields the runs whose evidence adds up to the threshold, each from its start to its peak."""
     start, end, total, peak = 0, 0, 0.0, 0.0
     for row, value in enumerate([*evidence, -math.inf]):
         total += value

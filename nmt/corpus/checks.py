@@ -1,6 +1,7 @@
 """Finding pairs that are probably mistakes. Only `data.drop` leaves any out."""
 
 import html
+import math
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -9,7 +10,6 @@ import regex
 
 from nmt.corpus.pairs import Corpus
 from nmt.messages import InputError
-from nmt.text import evenly
 from nmt.text.languages import letter_pattern, main_script
 
 KINDS = {
@@ -37,7 +37,7 @@ _FILLER_USES = 5
 
 
 def find_odd_pairs(corpus: Corpus) -> dict[str, np.ndarray]:
-    """The rows of each kind."""
+    """Returns the rows of each kind of odd pair."""
     sides = corpus.sources, corpus.targets
     sources, targets = (np.fromiter(map(hash, side), np.int64, len(side)) for side in sides)
     repeated = np.ones(len(corpus), bool)
@@ -59,7 +59,10 @@ def find_odd_pairs(corpus: Corpus) -> dict[str, np.ndarray]:
 
 
 def drop_odd_pairs(corpus: Corpus, kinds: Sequence[str], file: Corpus | None = None) -> tuple[Corpus, dict[str, int]]:
-    """If the corpus is part of a `file`, all of that shows which pairs are swapped or fillers, as in the report."""
+    """Returns the corpus without these kinds of pairs, and how many of each it dropped.
+
+    If the corpus is part of a `file`, all of that shows which pairs are swapped or fillers, as in the report.
+    """
     if not kinds:
         return corpus, {}
     rows_by_kind = {kind: rows for kind, rows in find_odd_pairs(corpus).items() if kind in kinds}
@@ -74,7 +77,7 @@ def drop_odd_pairs(corpus: Corpus, kinds: Sequence[str], file: Corpus | None = N
 
 
 def _in_another_script(sentences: list[str]) -> np.ndarray:
-    """Those with letters, and none in the script of the rest."""
+    """Marks the sentences that have letters, but none in the script of the rest."""
     if not (script := main_script(sentences)):
         return np.zeros(len(sentences), bool)
     usual_letter = letter_pattern(script).search
@@ -95,7 +98,7 @@ def _has_entities(sentences: list[str]) -> np.ndarray:
 
 
 def _swapped(sources: list[str], targets: list[str]) -> np.ndarray:
-    """Each side is spelt as the other column usually is, by runs of three characters, so in any language."""
+    """Marks the pairs in which each side is spelt as the other column usually is, by runs of three characters."""
     chunks = [slice(start, start + 50_000) for start in range(0, len(sources), 50_000)]
     counts = np.zeros((2, _TRIGRAM_BUCKETS))
     for chunk in chunks:
@@ -117,7 +120,7 @@ def _swapped(sources: list[str], targets: list[str]) -> np.ndarray:
 
 
 def _trigrams(sentences: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """A bucket for the run that starts at each character, and where each sentence's begin."""
+    """Returns a bucket for the run that starts at each character, and where each sentence's runs begin."""
     lines = [f" {sentence.lower()}" for sentence in sentences]
     codes = np.frombuffer(f"{''.join(lines)}  ".encode("utf-32-le"), np.uint32).astype(np.int64)
     buckets = (codes[:-2] * 1_000_003 + codes[1:-1] * 10_007 + codes[2:]) % _TRIGRAM_BUCKETS
@@ -143,6 +146,7 @@ def _fillers(texts: np.ndarray, counterparts: list[str], ratios: np.ndarray) -> 
 
 
 def _likeness(sentences: list[str]) -> float:
-    """The mean share of runs of three characters that two of them have in common."""
-    runs = [{text[start : start + 3] for start in range(len(text))} for text in map(str.lower, evenly(sentences, 30))]
+    """Returns the mean share of runs of three characters that two of the sentences have in common."""
+    sample = sentences[:: math.ceil(len(sentences) / 30)]  # a stored run's train split depends on this very sample
+    runs = [{text[start : start + 3] for start in range(len(text))} for text in map(str.lower, sample)]
     return float(np.mean([len(a & b) / len(a | b) for a, b in combinations(runs, 2)] or [0]))

@@ -12,7 +12,6 @@ from langcodes import tag_is_valid
 
 from nmt.config.schema import Reading
 from nmt.corpus.identify import evidence, identify_columns, unknown_languages
-from nmt.corpus.pairs import Edition
 from nmt.corpus.tables import Row, Table, table_of_units
 from nmt.messages import InputError
 from nmt.text.languages import base_language, closest, language_named, same_language, standard
@@ -63,52 +62,54 @@ def find_columns(
     config: Reading,
     held_out: bool,
     must_choose: bool,
-    edition: Edition,
 ) -> Columns:
-    """`sample` holds rows of equal width.
+    """Finds the source and the target column, from a `sample` of rows of equal width.
 
     A `held_out` file, whose languages nothing can check, is taken to be in the order of the training file. With
     `must_choose`, the first two of three languages will not do.
     """
-    columns = [list(column) for column in zip(*sample, strict=True)]
+    columns, key = [list(column) for column in zip(*sample, strict=True)], config.key("columns")
     if config.columns:
         first, second = (_chosen(path, choice, header, len(columns), config) for choice in config.columns)
         if first == second:
-            raise InputError(f"data.columns={config.columns} names one column of {path} twice")
-        return Columns(first, second, "by data.columns")
+            raise InputError(f"{key}={config.columns} names one column of {path} twice", key=key)
+        return Columns(first, second, f"by {key}")
     texts = {index: column for index, column in enumerate(columns) if _holds_sentences(column)}
     if len(texts) < 2:
-        raise InputError(f"{path} does not have two columns of sentences; if it does, name them with data.columns")
+        remedy = f"if it does, name them with {key}"
+        raise InputError(f"{path} does not have two columns of sentences", key=key, remedy=remedy)
     if len(varied := {index: column for index, column in texts.items() if not _is_category(column)}) >= 2:
         texts = varied
     # `id` is Indonesian's code too, but a column of ids has no spaces.
     named = [i for i in texts if i < len(header) and (header[i].lower() != "id" or " " in "".join(texts[i]))]
     labels = {index: label for index in named if (label := label_of(header[index]))}
     languages = {index: label for index, label in labels.items() if language_in(label)}
-    preferred = sorted(labels, key=lambda index: -_weight_of_role(header[index]) if edition == Edition.CURRENT else 0)
+    preferred = sorted(labels, key=lambda index: -_weight_of_role(header[index]))
     roles = {labels[index]: index for index in reversed(preferred)}
     source, target = config.source_lang, config.target_lang
-    if edition == Edition.CURRENT:
-        _refuse_two_blocks(path, [index for index in labels if labels[index] in ROLES or index in languages], labels)
+    with_labels = [index for index in labels if labels[index] in ROLES or index in languages]
+    _refuse_two_blocks(path, with_labels, labels, key)
     if source != target and (by_header := _by_header(languages, list(texts), source, target)):
         return Columns(*by_header, "by the header")
     if must_choose and len(set(languages.values())) > 2:
         raise InputError(
-            f"{path} has the languages {', '.join(header[index] for index in languages)}: "
-            "choose two with data.source_lang and data.target_lang"
+            f"{path} has the languages {', '.join(header[index] for index in languages)}",
+            key=config.key("source_lang"),
+            remedy=f"choose two with {config.key('source_lang')} and {config.key('target_lang')}",
         )
     has_roles = "source" in roles and "target" in roles
     if source != target:
         if candidates := identify_columns(texts, source, target):
-            if edition < Edition.CURRENT:
-                return Columns(*candidates[0], "by language")
-            return _among_candidates(path, candidates, labels, header)
+            return _among_candidates(path, candidates, labels, header, key)
         if not (unknown_languages(source, target) and (has_roles or held_out)):
             why = f"its header names {', '.join(languages.values())}" if languages else evidence(texts, source, target)
             kind = InputError if languages else UnclearColumns
             raise kind(
                 f"Cannot tell which columns of {path} are {source or 'the source'} and {target or 'the target'} "
-                f"({why}): set data.columns=[SOURCE,TARGET]"
+                f"({why})",
+                key=key,
+                remedy=f"set {key}=[SOURCE,TARGET], or other languages with {config.key('source_lang')} and "
+                f"{config.key('target_lang')}",
             )
     if has_roles:
         return Columns(roles["source"], roles["target"], "by the header")
@@ -117,9 +118,9 @@ def find_columns(
 
 
 def _among_candidates(
-    path: Path, candidates: list[tuple[int, int]], labels: dict[int, str], header: list[str]
+    path: Path, candidates: list[tuple[int, int]], labels: dict[int, str], header: list[str], key: str
 ) -> Columns:
-    """Of several columns in one language, the text is the one whose header has a role, or else the first."""
+    """Chooses among several columns in one language: the one whose header has a role, or else the first."""
 
     def roles(columns: tuple[int, int]) -> int:
         return sum(_weight_of_role(header[index]) for index in columns if labels.get(index) in ROLES)
@@ -129,42 +130,46 @@ def _among_candidates(
         return Columns(*best, "by language and the header")
     for other in candidates:
         if not {*other} & {*best}:
-            raise _two_blocks(path, best, other)
+            raise _two_blocks(path, best, other, key)
     return Columns(*best, "by language")
 
 
 def _weight_of_role(name: str) -> int:
-    """Beside a `reference`, a `translation` or an `output` is a machine's."""
+    """Ranks a header's claim to its role. Beside a `reference`, a `translation` or an `output` is a machine's."""
     if "ref" in name.lower():
         return 3
     return 1 if re.search("transl|output", name.lower()) else 2
 
 
-def _refuse_two_blocks(path: Path, columns: list[int], labels: dict[int, str]) -> None:
-    """As in `Italian, English, Italian, English`."""
+def _refuse_two_blocks(path: Path, columns: list[int], labels: dict[int, str], key: str) -> None:
+    """Refuses two blocks of pairs side by side, as in `Italian, English, Italian, English`."""
     blocks = list(zip(columns[::2], columns[1::2], strict=False))
     for first, second in combinations(blocks, 2):
         named = {labels[index] for index in first}
         if len(named) == 2 and named == {labels[index] for index in second}:
-            raise _two_blocks(path, first, second)
+            raise _two_blocks(path, first, second, key)
 
 
-def _two_blocks(path: Path, first: tuple[int, int], second: tuple[int, int]) -> InputError:
+def _two_blocks(path: Path, first: tuple[int, int], second: tuple[int, int], key: str) -> InputError:
     return InputError(
         f"{path} has two blocks of pairs side by side from its first row on, in columns {list(first)} and "
-        f"{list(second)}, counted from 0: put one below the other, or choose one with data.columns"
+        f"{list(second)}, counted from 0",
+        key=key,
+        remedy=f"put one below the other, or choose one with {key}",
     )
 
 
 def label_of(name: str) -> str | None:
-    """A nested key may have its meaning in its last part, as in `pair.en`."""
+    """Returns what a header means. A nested key may have its meaning in its last part, as in `pair.en`."""
     return meaning(name) or meaning(name.rpartition(".")[2])
 
 
 def _chosen(path: Path, choice: int | str, header: list[str], width: int, config: Reading) -> int:
+    """Returns the column that the user has named by its number, its header or its language."""
+    key = config.key("columns")
     if isinstance(choice, int):
         if choice >= width:
-            raise InputError(f"data.columns={config.columns}, but {path} has {width} columns, counted from 0")
+            raise InputError(f"{key}={config.columns}, but {path} has {width} columns, counted from 0", key=key)
         return choice
     names = [name.lower() for name in header]
     languages = {index: label for index, name in enumerate(header) if (label := language_in(label_of(name)))}
@@ -180,11 +185,11 @@ def _chosen(path: Path, choice: int | str, header: list[str], width: int, config
         if matching:
             return matching[0]
     held = f"its columns are {', '.join(filter(None, header))}" if header else "no header has both names"
-    raise InputError(f"data.columns names {choice!r}, which {path} lacks: {held}")
+    raise InputError(f"{key} names {choice!r}, which {path} lacks: {held}", key=key)
 
 
 def _by_header(languages: dict[int, str], texts: list[int], *wanted: str | None) -> tuple[int, int] | None:
-    """Where the header names only one of the two languages, the other is in the one column that is left."""
+    """Finds the wanted languages in the header. If it names only one, the other is in the one column that is left."""
     sources, targets = (closest(language, languages) if language else [] for language in wanted)
     for indices in (sources, targets):
         if len({languages[index] for index in indices}) > 1:  # pt-BR and pt-PT, for pt
@@ -206,13 +211,13 @@ def _holds_sentences(column: list[str]) -> bool:
 
 
 def _is_category(column: list[str]) -> bool:
-    """A few one-word values over and over, such as a domain or a locale."""
+    """Whether a column has a few one-word values over and over, such as a domain or a locale."""
     values = set(column)
     return len(values) <= len(column) / 3 and not any(" " in value for value in values)
 
 
 def find_header(rows: Sequence[Row], config: Reading) -> int | None:
-    """The index of the header: a row of labels with only titles, and no pair, above it."""
+    """Returns the index of the header: a row of labels with only titles, and no pair, above it."""
     names = {name.lower() for name in config.columns or [] if isinstance(name, str)}
     for index, row in enumerate(rows[:_TITLE_ROWS] if names else []):
         if names <= {cell.strip().lower() for cell in row.cells}:
@@ -233,7 +238,7 @@ def find_header(rows: Sequence[Row], config: Reading) -> int | None:
 
 
 def meaning(cell: str, any_code: bool = True) -> str | None:
-    """A language's tag, `source`, `target`, or `other` for some other label. None for a cell that is no label."""
+    """Returns a language's tag, `source`, `target`, or `other` for some other label; None if the cell is no label."""
     if regex.search(r"[!?。]|\.\s*$", cell) or len(cell) > 60:
         return None
     words = regex.findall(r"[\p{L}\p{M}]+", regex.sub(r"(?<=\p{Ll})(?=\p{Lu})", " ", cell).lower())
@@ -255,7 +260,7 @@ def language_in(label: str | None) -> str | None:
 
 
 def languages_in_names(first: Path, second: Path) -> tuple[str, str] | None:
-    """The languages in the part where two files' names differ, as in train.es and train.hch."""
+    """Returns the languages in the part where two files' names differ, as in train.es and train.hch."""
     for pattern in (r"\.", r"[._-]"):
         parts = (reversed(regex.split(pattern, path.name)) for path in (first, second))
         differing = next((pair for pair in zip(*parts, strict=False) if pair[0] != pair[1]), ("", ""))
@@ -306,7 +311,7 @@ def _are_labels(cells: list[str], given: list[str]) -> bool:
 def by_each_rows_languages(
     path: Path, rows: Iterable[Row], sample: list[list[str]], header: list[str], config: Reading
 ) -> Table | None:
-    """The same pairs with a column for each language, if the header is like `src_lang, tgt_lang, source, target`."""
+    """Regroups the pairs by language, if the header is like `src_lang, tgt_lang, source, target`."""
     languages: dict[str, str | None] = {}
 
     def language(cell: str) -> str | None:

@@ -13,7 +13,7 @@ from filelock import FileLock
 from langcodes import Language
 
 from nmt.config.schema import DataConfig
-from nmt.messages import InputError
+from nmt.messages import InputError, one_line
 from nmt.text.languages import base_language
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def local_path(location: str) -> Path:
 
 
 def fetch(url: str, name: str, sha256: str | None = None) -> Path:
-    """The cached file `name`. Pooch moves a download there only when it is complete."""
+    """Returns the cached file `name`, and downloads it first if need be. Only a complete download gets there."""
     path = cache_folder() / name
     if path.is_file() and (sha256 is None or pooch.file_hash(str(path)) == sha256):
         return path
@@ -78,8 +78,8 @@ def fetch(url: str, name: str, sha256: str | None = None) -> Path:
         with FileLock(f"{path}.lock"):
             pooch.retrieve(url, sha256, path.name, path.parent, downloader=download)
     except (OSError, ValueError) as error:
-        cause = " ".join(str(error).split())[:160]
-        raise InputError(f"Cannot download {url} ({cause}). Fetch it by hand and put it at {path}") from error
+        remedy = f"fetch it by hand and put it at {path}"
+        raise InputError(f"Cannot download {url} ({one_line(error):.160})", remedy=remedy) from error
     return path
 
 
@@ -96,6 +96,8 @@ def with_preset_files(config: DataConfig) -> DataConfig:
     """Fills in the preset's files, downloading them if need be. Files that the user named come first."""
     if config.path or config.train:
         return config
+    if not config.preset:
+        raise InputError("data.path or data.train must name a corpus", key="data.path")
     if config.preset == "demo":
         return replace(config, path=str(DEMO))
     languages = [config.source_lang or "", config.target_lang or ""]

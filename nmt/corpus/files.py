@@ -38,7 +38,7 @@ class File(NamedTuple):
 
 
 def read_file(path: Path) -> File:
-    """`path` may also lead into an archive, as in `corpus.zip/train.tsv`."""
+    """Reads and unpacks a file. `path` may also lead into an archive, as in `corpus.zip/train.tsv`."""
     try:
         with _open(path) as (name, file):
             data = io.BytesIO()
@@ -50,14 +50,16 @@ def read_file(path: Path) -> File:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def decode(file: File, encoding: str) -> str:
-    path = file.path
+def decode(file: File, encoding: str, key: str = "data.encoding") -> str:
+    """Returns the file's text. `key` is the setting that names its encoding."""
     try:
         text = file.data.decode(encoding).replace("\ufeff", "")
     except UnicodeError as error:
-        raise InputError(f"{path} is not {encoding} text: set data.encoding (cp1252 or utf-16, say)") from error
+        remedy = f"set {key} (cp1252 or utf-16, say)"
+        raise InputError(f"{file.path} is not {encoding} text", key=key, remedy=remedy) from error
     if "\0" in text:
-        raise InputError(f"{path} holds NUL characters, so it is not {encoding} text: set data.encoding (utf-16, say)")
+        cause = f"{file.path} holds NUL characters, so it is not {encoding} text"
+        raise InputError(cause, key=key, remedy=f"set {key} (utf-16, say)")
     return text
 
 
@@ -81,7 +83,7 @@ def too_long(path: Path, line: int) -> InputError:
 
 
 def _is_archive(path: Path) -> bool:
-    """`tar` is also the code of Tarahumara, so that name alone proves nothing."""
+    """Whether it is a zip or tar file. The name alone proves nothing, as `tar` is also Tarahumara's code."""
     return path.is_file() and (
         path.suffix.lower() == ".zip" or bool(_TAR.search(path.name) and tarfile.is_tarfile(path))
     )
@@ -126,7 +128,7 @@ def check_size(path: Path, size: int) -> None:
 
 
 def file_holding(location: str) -> Path | None:
-    """The name may lead on into an archive or a workbook."""
+    """Returns the file that a location is in, since its name may lead on into an archive or a workbook."""
     return next((part for part in (Path(location), *Path(location).parents) if part.is_file()), None)
 
 

@@ -5,7 +5,6 @@ import json
 import re
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,9 @@ from lxml import etree
 from nmt.config.schema import Reading
 from nmt.corpus.columns import meaning
 from nmt.corpus.files import MAX_LINE_CHARACTERS, File, check_size, decode, read_file, split_lines, too_long
-from nmt.corpus.pairs import Edition
 from nmt.corpus.tables import Row, Table, cell_text, read_delimited, table_of_records, table_of_units
-from nmt.messages import InputError, extra
-from nmt.text.languages import base_language, standard
+from nmt.messages import InputError, extra, one_line
+from nmt.text.languages import standard
 
 _WORKBOOKS = (".xlsx", ".ods")
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -41,8 +39,8 @@ _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 _BYTES_PER_CELL = 32  # calamine holds every cell of a sheet's rectangle, filled or not
 
 
-def open_table(path: Path, config: Reading, edition: Edition) -> Table:
-    """`book.xlsx/NAME` is one sheet of a workbook."""
+def open_table(path: Path, config: Reading) -> Table:
+    """Reads a file of any kind as a table. `book.xlsx/NAME` is one sheet of a workbook."""
     if path.parent.suffix.lower() in _WORKBOOKS and not path.parent.is_dir():
         return read_workbook(read_file(path.parent), path.name)
     file = read_file(path)
@@ -51,18 +49,18 @@ def open_table(path: Path, config: Reading, edition: Edition) -> Table:
     if file.suffix in _WORKBOOKS:
         return read_workbook(file, None)
     if file.suffix in _JSON:
-        return read_json(file, config.encoding)
+        return read_json(file, config)
     if file.suffix == ".parquet":
         return read_parquet(file)
     if file.suffix == ".tmx":
-        return read_tmx(file, (config.source_lang, config.target_lang), edition)
-    text = decode(file, config.encoding)
+        return read_tmx(file, (config.source_lang, config.target_lang))
+    text = decode(file, config.encoding, config.key("encoding"))
     del file  # a large corpus should not be held three times over
     return read_delimited(path, split_lines(path, text), config)
 
 
-def read_json(file: File, encoding: str) -> Table:
-    text = decode(file, encoding)
+def read_json(file: File, config: Reading) -> Table:
+    text = decode(file, config.encoding, config.key("encoding"))
     try:
         records = list(enumerate(_records_in(file, json.loads(text)), start=1))
     except (ValueError, RecursionError) as error:
@@ -98,8 +96,10 @@ def _lines(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _records_in(file: File, document: Any) -> list[Any]:
-    """A list of records, alone or under one key; a list or numbered mapping for each column; a mapping from each
-    source to its target; or a single record.
+    """Returns the records of a JSON document.
+
+    It may be a list of records, alone or under one key; a list or numbered mapping for each column; a mapping from
+    each source to its target; or a single record.
     """
     if not isinstance(document, dict):
         return document if isinstance(document, list) else []
@@ -125,7 +125,7 @@ def _records_in(file: File, document: Any) -> list[Any]:
 
 
 def _are_sentences(keys: list[str]) -> bool:
-    """A record has few keys, and two of them say what its sentences are."""
+    """Whether these keys are sentences. A record has few keys, and two of them say what its sentences are."""
     if len(keys) > 20:
         return True
     return sum(bool(meaning(key)) for key in keys) < 2 and (len(keys) > 2 or any(" " in key for key in keys))
@@ -158,11 +158,11 @@ def read_parquet(file: File) -> Table:
     except InputError:
         raise
     except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise InputError(f"Cannot read {file.path} as Parquet: {str(error).splitlines()[0]}") from error
+        raise InputError(f"Cannot read {file.path} as Parquet: {one_line(error)}") from error
 
 
-def read_tmx(file: File, wanted: Iterable[str | None], edition: Edition) -> Table:
-    """A column for each language, with the memory's own source language first."""
+def read_tmx(file: File, wanted: Iterable[str | None]) -> Table:
+    """Reads a translation memory, with a column for each language and its own source language first."""
     units: list[tuple[int, dict[str, str] | str]] = []
     source = ""
     safely = {"resolve_entities": False, "load_dtd": False, "no_network": True}
@@ -171,34 +171,19 @@ def read_tmx(file: File, wanted: Iterable[str | None], edition: Edition) -> Tabl
         for _, element in parser:
             source = source or element.get("srclang", "").replace("*all*", "")
             if etree.QName(element).localname == "tu":
-                units.append((element.sourceline, _segments(element, edition)))
+                units.append((element.sourceline, _segments(element)))
             element.clear()
     except etree.XMLSyntaxError as error:
         faults = parser.error_log.filter_from_errors()  # the exception may only say that no element was found
         cause = f"line {faults[0].line}: {faults[0].message}" if faults else error.msg
         raise InputError(f"Cannot read {file.path} as TMX: {cause}") from error
-    if edition < Edition.CURRENT:
-        units = _with_scripts_merged(units)
-    return table_of_units(file.path, units, source, wanted if edition == Edition.CURRENT else ())
+    return table_of_units(file.path, units, source, wanted)
 
 
-def _with_scripts_merged(units: list[tuple[int, dict[str, str] | str]]) -> list[tuple[int, dict[str, str] | str]]:
-    """Earlier releases made one column of zh-CN and zh-TW too."""
-    filled = [unit for _, unit in units if isinstance(unit, dict)]
-    variants = Counter(map(base_language, {tag for unit in filled for tag in unit}))
-    apart = {base for unit in filled for base, count in Counter(map(base_language, unit)).items() if count > 1}
-    merged = {base for base, count in variants.items() if count > 1} - apart
-    for unit in filled:
-        for tag in [tag for tag in unit if base_language(tag) in merged]:
-            unit[base_language(tag)] = unit.pop(tag)
-    return units
-
-
-def _segments(unit: "etree._Element", edition: Edition) -> dict[str, str] | str:
-    if edition == Edition.CURRENT:
-        for code in unit.iter(*_CODES):
-            if code.get("type", "").lower() in _BREAK_TYPES or _BREAK_MARKUP.search(code.text or ""):
-                code.tail = " " + (code.tail or "")
+def _segments(unit: "etree._Element") -> dict[str, str] | str:
+    for code in unit.iter(*_CODES):
+        if code.get("type", "").lower() in _BREAK_TYPES or _BREAK_MARKUP.search(code.text or ""):
+            code.tail = " " + (code.tail or "")
     etree.strip_elements(unit, *_CODES, with_tail=False)
     if next(unit.iter(etree.Entity), None) is not None:
         return "it uses an XML entity, and those are never expanded"

@@ -32,7 +32,7 @@ _CLEARLY = 0.1  # in cosine similarity
 
 
 def identify_columns(texts: dict[int, list[str]], source: str | None, target: str | None) -> list[tuple[int, int]]:
-    """Each source and target column that fit, from the left. None at all where the text does not tell."""
+    """Returns each source and target column that fit the languages, from the left; none if the text does not tell."""
     wanted = [_accepted(language) for language in (source, target)]
     if unknown_languages(source, target) and (by_script := _by_script(texts, source, target)):
         return [by_script]
@@ -64,7 +64,7 @@ def identify_columns(texts: dict[int, list[str]], source: str | None, target: st
 
 
 def likeliest_languages(text: str, languages: Sequence[str], favoured: Sequence[str] = ()) -> list[tuple[str, float]]:
-    """Each with a share of 1, likeliest first. One that the identifier lacks stands for all that are not listed."""
+    """Ranks the languages, with shares that sum to 1. One that the identifier lacks stands for all unlisted ones."""
     if not (scripted := [language for language in languages if is_written_in([text], script_of(language))]):
         scripted = list(languages)
     scores = dict(_identifier().rank(text))
@@ -77,7 +77,7 @@ def likeliest_languages(text: str, languages: Sequence[str], favoured: Sequence[
 
 
 def other_language(text: str, languages: Sequence[str]) -> tuple[str, float] | None:
-    """For a text that is clearly in none of these: its likeliest language, with a share of 1."""
+    """Returns the likeliest language and its share, if the text is clearly in none of these `languages`."""
     (likeliest, score), *_ = ranked = _identifier().rank(text)
     accepted, scripts = set().union(*map(_accepted, languages)), list(map(script_of, languages))
     if likeliest in accepted or not all(scripts):
@@ -90,12 +90,12 @@ def other_language(text: str, languages: Sequence[str]) -> tuple[str, float] | N
 
 
 def unknown_languages(*languages: str | None) -> list[str]:
-    """Those that the identifier does not know. It would take their text for some other language."""
+    """Returns those that the identifier does not know. It would take their text for some other language."""
     return [language for language in languages if language and not _accepted(language)]
 
 
 def evidence(texts: dict[int, list[str]], source: str | None, target: str | None) -> str:
-    """For an error message: what the columns look like, as far as that can be trusted."""
+    """Says, for an error message, what the columns look like, as far as that can be trusted."""
     if unknown := unknown_languages(source, target):
         return f"the language identifier does not know {' or '.join(unknown)}"
     trusted = _accepted(source) | _accepted(target)
@@ -132,7 +132,7 @@ def _identifier() -> LanguageIdentifier:
 
 
 def check_named_languages(paths: list[Path], named: tuple[str, str] | None, config: Reading) -> None:
-    """Languages that are the wrong way round are an error. Others may be the user's choice, and get a warning."""
+    """Refuses languages that are named the wrong way round. Others may be the user's choice, and get a warning."""
     given = config.source_lang, config.target_lang
     if not named:
         return
@@ -145,13 +145,14 @@ def check_named_languages(paths: list[Path], named: tuple[str, str] | None, conf
     what = f"The header of {paths[0]} says" if len(paths) == 1 else f"The names {paths[0].name} and {paths[1].name} say"
     message = f"{what} {named[0]} -> {named[1]}, but the run's languages are {given[0] or '?'} -> {given[1] or '?'}"
     if reverse or any(same_language(str(given[side]), named[1 - side]) for side in wrong):
-        remedy = "swap data.columns" if len(paths) == 1 else "put the source file first"
-        raise InputError(f"{message}: {remedy}, or change data.source_lang and data.target_lang")
+        swap = f"swap {config.key('columns')}" if len(paths) == 1 else "put the source file first"
+        remedy = f"{swap}, or change {config.key('source_lang')} and {config.key('target_lang')}"
+        raise InputError(message, key=config.key("source_lang"), remedy=remedy)
     log.warning(f"Warning: {message}")
 
 
 def check_text_languages(paths: list[Path], corpus: Corpus, config: Reading) -> None:
-    """For a corpus whose sides were told apart by their names or their order alone.
+    """Refuses a corpus whose text runs against the names or the order of its sides.
 
     With one language that the identifier lacks, the evidence is one-sided, and it only warns.
     """
@@ -161,17 +162,17 @@ def check_text_languages(paths: list[Path], corpus: Corpus, config: Reading) -> 
     if source == target or min(sum(map(len, side)) for side in texts.values()) < ENOUGH_TEXT:
         return
     if identify_columns(texts, source, target) == [(1, 0)]:
-        what, remedy = f"The columns of {paths[0]}", "mend its header, or set data.columns"
+        what, remedy = f"The columns of {paths[0]}", f"mend its header, or set {config.key('columns')}"
         if len(paths) > 1:
             what, remedy = f"{paths[0]} and {paths[1].name}", "swap the files' contents, or change the languages"
         expected = f"{what} should be {source or '?'} -> {target or '?'}"
         if source and target and not unknown_languages(source, target):
-            raise InputError(f"{expected}, but their text runs the other way: {remedy}")
+            raise InputError(f"{expected}, but their text runs the other way", key=config.key("columns"), remedy=remedy)
         log.warning(f"Warning: {expected}, but their text seems to run the other way: {remedy}")
 
 
 def warn_if_reversed(train: Corpus, name: str, held_out: Corpus) -> None:
-    """By runs of letters, so it works for any language."""
+    """Warns if a held-out corpus runs the other way. It goes by runs of letters, so it works for any language."""
     source, target, other_source, other_target = map(
         _trigrams, (train.sources, train.targets, held_out.sources, held_out.targets)
     )
@@ -197,6 +198,6 @@ def _trigrams(sentences: Sequence[str]) -> Counter[str]:
 
 
 def _cosine(first: Counter[str], second: Counter[str]) -> float:
-    """Of the counts' square roots, so that the few commonest runs do not decide."""
+    """Returns the cosine of the counts' square roots, so that the few commonest runs do not decide."""
     shared = sum(math.sqrt(count * second[key]) for key, count in first.items())
     return shared / (math.sqrt(first.total() * second.total()) or 1)

@@ -1,12 +1,12 @@
 """Pairs made from a corpus's own, to teach what it does not show: long sentences, copying, and placeholders."""
 
 import random
-from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 import regex
 
+from nmt.corpus.cooccurrence import Cooccurrences
 from nmt.corpus.pairs import Corpus
 from nmt.text import evenly
 from nmt.text.spans import OUTPUT_UNIT, PLACEHOLDERS, Alphabet, find_spans, with_replaced
@@ -26,16 +26,16 @@ _LONGEST = 40  # distinct words; a longer sentence says little about which go to
 _WITH_SPANS = 0.2  # the least share of the made-up pairs that comes from pairs with real spans, if there are enough
 
 
-def joined_pairs(corpus: Corpus, count: int, generator: random.Random, times_longer: float = 1) -> Corpus:
-    """A model that has seen only short sentences stops early on one that is `times_longer`.
+def joined_pairs(corpus: Corpus, count: int, rng: random.Random, times_longer: float = 1) -> Corpus:
+    """Joins several pairs into one, so that the model does not stop early on a sentence that is `times_longer`.
 
     Most lose the stops between their parts, or the model would learn that long text is many short sentences.
     """
     most = min(max(round(1.5 * times_longer), 3), _MOST_JOINED)
     sources, targets = [], []
     for _ in range(count):
-        rows = generator.choices(range(len(corpus)), k=generator.randint(2, most))
-        as_one = generator.random() < _JOINED_AS_ONE
+        rows = rng.choices(range(len(corpus)), k=rng.randint(2, most))
+        as_one = rng.random() < _JOINED_AS_ONE
         sources.append(_joined([corpus.sources[row] for row in rows], as_one))
         targets.append(_joined([corpus.targets[row] for row in rows], as_one))
     return Corpus(sources, [targets])
@@ -48,51 +48,49 @@ def _joined(sentences: list[str], as_one: bool) -> str:
     return " ".join([*earlier, last])
 
 
-def pairs_with_names(corpus: Corpus, count: int, generator: random.Random) -> Corpus:
-    """Both sides get the same made-up names and numbers, equally far into the sentence.
+def pairs_with_names(corpus: Corpus, count: int, rng: random.Random) -> Corpus:
+    """Puts the same made-up names and numbers into both sides of pairs, equally far into the sentence.
 
     A model copies only if it has seen copying, which a corpus of two scripts, or one without names, never shows.
     """
     words = sorted({word for text in (*corpus.sources, *corpus.targets) for word in _SMALL_WORD.findall(text)})
     pairs = [
-        _with_inserted(
-            corpus, row, (_made_up_name(words, generator) for _ in range(generator.choice((1, 2)))), generator
-        )
-        for row in generator.choices(range(len(corpus)), k=count)
+        _with_inserted(corpus, row, (_made_up_name(words, rng) for _ in range(rng.choice((1, 2)))), rng)
+        for row in rng.choices(range(len(corpus)), k=count)
     ]
     return Corpus([source for source, _ in pairs], [[target for _, target in pairs]])
 
 
 def share_with_names(corpus: Corpus, alphabet: Alphabet) -> float:
-    """Of the pairs whose two sides have a capitalised word in common, other than a span in another script."""
+    """Returns the share of pairs whose sides have a capitalised word in common, other than one in another script."""
     rows = evenly(range(len(corpus)), _MEASURED)
     names = ([set(_KEPT_AS_IS.findall(side[row])) for side in (corpus.sources, corpus.targets)] for row in rows)
     return sum(any(not alphabet.foreign.match(x) for x in source & target) for source, target in names) / len(rows)
 
 
-def _made_up_name(words: list[str], generator: random.Random) -> str:
-    """Each of the distinct `words` is as likely as any other, so most names are rare words, as real ones are."""
-    kind = generator.random()
+def _made_up_name(words: list[str], rng: random.Random) -> str:
+    """Makes up a name or a number. All `words` are equally likely, so most names are rare words, as real ones are."""
+    kind = rng.random()
     if kind < _NUMBERS or not words:  # a script without capitals gives no words
-        return str(generator.randrange(10 ** generator.randint(1, 4)))
+        return str(rng.randrange(10 ** rng.randint(1, 4)))
     if kind < _NUMBERS + _ACRONYMS:
-        return generator.choice(words)[: generator.randint(2, 4)].upper()
-    return " ".join(word.capitalize() for word in generator.choices(words, k=generator.randint(1, 3)))
+        return rng.choice(words)[: rng.randint(2, 4)].upper()
+    return " ".join(word.capitalize() for word in rng.choices(words, k=rng.randint(1, 3)))
 
 
-def pairs_with_placeholders(corpus: Corpus, count: int, generator: random.Random) -> Corpus:
-    """A placeholder stands on both sides for a span that both have, or for a word and its translation."""
+def pairs_with_placeholders(corpus: Corpus, count: int, rng: random.Random) -> Corpus:
+    """Replaces, on both sides of pairs, a span that both have, or a word and its translation, by a placeholder."""
     alphabet, lexicon = Alphabet.of(corpus.sources), word_translations(corpus)
     rows = evenly(range(len(corpus)), 10 * _LEXICON_PAIRS)
     with_spans = [row for row in rows if _shared_spans(corpus.sources[row], corpus.targets[row], alphabet)]
-    chosen = generator.choices(with_spans, k=min(round(_WITH_SPANS * count), 10 * len(with_spans)))
+    chosen = rng.choices(with_spans, k=min(round(_WITH_SPANS * count), 10 * len(with_spans)))
     sources, targets = [], []
-    for row in chosen + generator.choices(range(len(corpus)), k=5 * count):
+    for row in chosen + rng.choices(range(len(corpus)), k=5 * count):
         source, target = corpus.sources[row], corpus.targets[row]
         swaps = [(span, span) for span in _shared_spans(source, target, alphabet)]
         words = [(word, lexicon[word]) for word in _words(source) if word in lexicon and lexicon[word] in target]
-        swaps += generator.sample(words, min(generator.choice((0, 1) if swaps else (1, 1, 2, 3, 4)), len(words)))
-        for placeholder, (read, written) in zip(generator.sample(PLACEHOLDERS, len(PLACEHOLDERS)), swaps, strict=False):
+        swaps += rng.sample(words, min(rng.choice((0, 1) if swaps else (1, 1, 2, 3, 4)), len(words)))
+        for placeholder, (read, written) in zip(rng.sample(PLACEHOLDERS, len(PLACEHOLDERS)), swaps, strict=False):
             new_source = with_replaced(source, read, placeholder)
             new_target = with_replaced(target, written, placeholder)
             if new_source and new_target:
@@ -102,39 +100,30 @@ def pairs_with_placeholders(corpus: Corpus, count: int, generator: random.Random
             targets.append(target)
         if len(sources) == count:
             break
-    for row in generator.choices(range(len(corpus)), k=count - len(sources)):  # as where words have no spaces
-        source, target = _with_inserted(
-            corpus, row, generator.sample(PLACEHOLDERS, generator.choice((1, 2))), generator
-        )
+    for row in rng.choices(range(len(corpus)), k=count - len(sources)):  # as where words have no spaces
+        source, target = _with_inserted(corpus, row, rng.sample(PLACEHOLDERS, rng.choice((1, 2))), rng)
         sources.append(source)
         targets.append(target)
     return Corpus(sources, [targets])
 
 
 def word_translations(corpus: Corpus) -> dict[str, str]:
-    """The words that are each other's best match by Dice's coefficient. The commonest are grammar, and are left out."""
+    """Returns the words that are each other's best match by Dice's coefficient.
+
+    The commonest are grammar, and are left out.
+    """
     rows = evenly(range(len(corpus)), _LEXICON_PAIRS)
-    sides = [[_words(side[row])[:_LONGEST] for row in rows] for side in (corpus.sources, corpus.targets)]
-    counts = [Counter(word for words in side for word in words) for side in sides]
-    known = [[word for word, times in count.items() if times >= 3] for count in counts]
-    source_ids, target_ids = ({word: index for index, word in enumerate(words)} for words in known)
-    cells = [
-        np.add.outer(
-            np.array([source_ids[word] for word in source if word in source_ids], int) * len(target_ids),
-            np.array([target_ids[word] for word in target if word in target_ids], int),
-        ).ravel()
-        for source, target in zip(*sides, strict=True)
-    ]
-    cell, together = np.unique(np.concatenate(cells), return_counts=True)
-    first, second = np.divmod(cell, max(len(target_ids), 1))
-    alone = [np.array([count[word] for word in words], int) for count, words in zip(counts, known, strict=True)]
-    dice = 2 * together / (alone[0][first] + alone[1][second])
+    sources, targets = ([_words(side[row])[:_LONGEST] for row in rows] for side in (corpus.sources, corpus.targets))
+    counts = Cooccurrences(sources, targets)
+    first, second, together = counts.pairs()
+    dice = 2 * together / (counts.alone[0][first] + counts.alone[1][second])
     lexicon: dict[str, str] = {}
     matched: tuple[set[str], set[str]] = set(), set()
     strong = np.flatnonzero((dice >= _LEAST_DICE) & (together >= 3))
     for place in strong[np.argsort(-dice[strong], kind="stable")].tolist():
-        source, target = known[0][first[place]], known[1][second[place]]
-        is_grammar = counts[1][target] > max(len(rows) / 100, 10) and (target.islower() or len(target) < 3)
+        source, target = counts.words[0][first[place]], counts.words[1][second[place]]
+        is_common = counts.alone[1][second[place]] > max(len(rows) / 100, 10)
+        is_grammar = is_common and (target.islower() or len(target) < 3)
         if source not in matched[0] and target not in matched[1] and not is_grammar:
             lexicon[source] = target
         matched[0].add(source)
@@ -155,10 +144,10 @@ def _words(sentence: str) -> list[str]:
     return list(dict.fromkeys(unit for unit in OUTPUT_UNIT.findall(sentence) if unit[0].isalpha() and len(unit) > 1))
 
 
-def _with_inserted(corpus: Corpus, row: int, texts: Iterable[str], generator: random.Random) -> tuple[str, str]:
+def _with_inserted(corpus: Corpus, row: int, texts: Iterable[str], rng: random.Random) -> tuple[str, str]:
     source, target = corpus.sources[row].split(" "), corpus.targets[row].split(" ")
     for text in texts:
-        place = generator.random()
+        place = rng.random()
         for side in (source, target):
             side.insert(int(place * len(side)), text)
     return " ".join(source), " ".join(target)

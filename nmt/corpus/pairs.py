@@ -2,28 +2,24 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import regex
 
-from nmt.messages import InputError
 from nmt.storage import write_lines, written_lines
 from nmt.text.normalize import fold
 
 # Unicode has some apostrophes among its letters, and variation selectors among its marks.
 _NOT_SPELLING = regex.compile(r"[[^\p{L}\p{N}\p{M}]ʼʻꞌ\p{Variation_Selector}]+", regex.VERSION1)
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Corpus:
+    """Source sentences, each with one or more references."""
+
     sources: list[str]
     references: list[list[str]]  # one list for each reference, as long as `sources`
     lines: np.ndarray | None = field(default=None, compare=False)  # where each pair stands in its file
@@ -46,11 +42,10 @@ class Corpus:
     def sentences(self) -> list[str]:
         return [text for side in (self.sources, *self.references) for text in side]
 
-    def rows_without(self, sentences: Sequence[str], punctuated: bool = False) -> list[int]:
-        """One side is enough: a test reference gives the answer away, whatever stands beside it."""
-        keys_of = punctuated_keys if punctuated else sentence_keys
-        keys = np.stack([keys_of(self.sources), keys_of(self.targets)])
-        return np.flatnonzero(~np.isin(keys, keys_of(sentences)).any(axis=0)).tolist()
+    def rows_without(self, sentences: Sequence[str]) -> list[int]:
+        """Returns the rows that have none of these sentences on either side, since one side gives the answer away."""
+        keys = np.stack([sentence_keys(self.sources), sentence_keys(self.targets)])
+        return np.flatnonzero(~np.isin(keys, sentence_keys(sentences)).any(axis=0)).tolist()
 
     def reversed(self) -> "Corpus":
         return Corpus(self.targets, [self.sources], self.lines, languages=self.languages and self.languages[::-1])
@@ -62,7 +57,7 @@ class Corpus:
         return digest.hexdigest()[:16]
 
     def write(self, folder: Path, hypotheses: Sequence[str]) -> None:
-        """Line-aligned files, as the sacrebleu command takes them."""
+        """Writes line-aligned files, as the sacrebleu command takes them."""
         write_lines(folder / "sources.txt", self.sources)
         write_lines(folder / "hypotheses.txt", hypotheses)
         for number, lines in enumerate(self.references, start=1):
@@ -70,20 +65,23 @@ class Corpus:
 
     @classmethod
     def read(cls, folder: Path) -> "Corpus":
-        """What `write` wrote, or an empty corpus."""
+        """Reads what `write` wrote, or returns an empty corpus."""
         files = [folder / "sources.txt", *sorted(folder.glob("references*.txt"))]
         sources, *references = map(written_lines, files) if files[0].exists() and files[1:] else ([], [])
         return cls(sources, references)
 
 
 def sentence_keys(sentences: Iterable[str]) -> np.ndarray:
-    """64 bits a sentence, from its letters and digits. Case, spaces, punctuation and invisible marks do not count."""
+    """Hashes each sentence's letters and digits to 64 bits.
+
+    Case, spaces, punctuation and invisible marks do not count.
+    """
     letters = (_NOT_SPELLING.sub("", sentence) or sentence for sentence in sentences)
     return _hashes(unicodedata.normalize("NFKC", text).casefold() for text in letters)
 
 
 def punctuated_keys(sentences: Iterable[str]) -> np.ndarray:
-    """Keys in which punctuation counts. `data.split_by=sentence` and checkpoints up to format 2 rest on these."""
+    """Hashes sentences with their punctuation, for `data.split_by=sentence` and for checkpoints up to format 2."""
     return _hashes(fold(sentence.lower()).replace(" ", "") for sentence in sentences)
 
 
@@ -109,43 +107,12 @@ class Seen:
         return Seen(np.union1d(self.sources, other.sources), np.union1d(self.targets, other.targets))
 
     def sentences(self, sentences: Sequence[str]) -> np.ndarray:
-        """Whether each has been seen."""
+        """Returns whether each sentence has been seen."""
         if not self:
             return np.zeros(len(sentences), bool)
         known = np.concatenate([self.sources, self.targets])  # of which some may come from a checkpoint of format 2
         return np.isin(sentence_keys(sentences), known) | np.isin(punctuated_keys(sentences), known)
 
     def pairs(self, sources: Sequence[str], targets: Sequence[str]) -> np.ndarray:
-        """One side is enough: a model that has learnt to write the reference has an easier task."""
+        """Returns whether either side of each pair has been seen. Having learnt the reference is help enough."""
         return self.sentences(sources) | self.sentences(targets)
-
-
-class Edition(IntEnum):
-    """The rules of reading, numbered as the checkpoint format that came with them."""
-
-    FIRST = 1  # took the header of a less common language for a pair, and did not look at files' names
-    SECOND = 2  # trusted a file's first header throughout, and let punctuation tell two sentences apart
-    CURRENT = 3
-
-
-class CorpusChanged(InputError):
-    """It no longer is what a run was trained on."""
-
-
-def as_trained_on(read: Callable[[Edition], tuple[T, dict[str, Corpus]]], fingerprint: dict[str, str]) -> T:
-    """What `read` gives under the newest rules by which its corpora have the run's `fingerprint`."""
-
-    def checked(edition: Edition) -> T:
-        result, corpora = read(edition)
-        for name, corpus in corpora.items():
-            if name in fingerprint and corpus.fingerprint() != fingerprint[name]:
-                raise CorpusChanged(f"The corpus has changed since this run was trained: its {name} split differs")
-        return result
-
-    try:
-        return checked(Edition.CURRENT)
-    except InputError:
-        for edition in (Edition.SECOND, Edition.FIRST):
-            with suppress(InputError):
-                return checked(edition)
-        raise

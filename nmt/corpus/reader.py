@@ -24,10 +24,10 @@ from nmt.corpus.columns import (
     languages_in_names,
 )
 from nmt.corpus.downloads import local_path
-from nmt.corpus.files import decode, read_file, split_lines
+from nmt.corpus.files import File, decode, read_file, split_lines
 from nmt.corpus.formats import STRUCTURED, open_table
 from nmt.corpus.identify import check_named_languages, check_text_languages
-from nmt.corpus.pairs import Corpus, Edition
+from nmt.corpus.pairs import Corpus
 from nmt.corpus.tables import Row, holds_pairs
 from nmt.messages import InputError
 from nmt.text.normalize import clean, visible
@@ -49,19 +49,15 @@ class Skipped(NamedTuple):
         return f"{self.path}:{self.line}: {self.reason}"
 
 
-def read_corpus(
-    files: str | list[str], config: Reading, held_out: bool = False, edition: Edition = Edition.CURRENT
-) -> tuple[Corpus, list[Skipped]]:
+def read_corpus(files: str | list[str], config: Reading, held_out: bool = False) -> tuple[Corpus, list[Skipped]]:
     """Reads a pairs file, or a source file with one or more aligned reference files."""
     paths = [local_path(location) for location in ([files] if isinstance(files, str) else files)]
     if len(paths) == 1:
-        corpus, skipped = _read_pairs(paths[0], config, held_out, edition)
+        corpus, skipped = _read_pairs(paths[0], config, held_out)
     else:
-        corpus, skipped = _read_aligned(paths, config.encoding, edition)
-    if edition == Edition.FIRST:
-        corpus = replace(corpus, languages=None)
+        corpus, skipped = _read_aligned(paths, config)
     check_named_languages(paths, corpus.languages, config)
-    if edition == Edition.CURRENT and (len(paths) > 1 or (corpus.languages and not config.columns)):
+    if len(paths) > 1 or (corpus.languages and not config.columns):
         check_text_languages(paths, corpus, config)
     total = len(corpus) + len(skipped)
     if len(skipped) > max(20, total / 10):
@@ -77,28 +73,34 @@ def read_corpus(
     return corpus, skipped
 
 
+def lines_in(file: File, config: Reading) -> list[str]:
+    """Returns the lines of a plain text file, and none for a file of records."""
+    if file.suffix in STRUCTURED:
+        return []
+    return split_lines(file.path, decode(file, config.encoding, config.key("encoding")))
+
+
 def refuse_tabs(path: Path, lines: list[str], remedy: str) -> None:
-    """Where a line should be one sentence, tabs on most lines mean columns, which would be read as one text."""
+    """Refuses a file of sentences with tabs on most lines: those are columns, which would be read as one text."""
     filled = [line.strip() for line in lines if line.strip()]
     if (count := sum("\t" in line for line in filled)) > max(len(filled) / 2, 1):
         raise InputError(f"{count:,} of the {len(filled):,} lines of {path} have tabs, and so several texts: {remedy}")
 
 
-def _read_aligned(paths: list[Path], encoding: str, edition: Edition) -> tuple[Corpus, list[Skipped]]:
+def _read_aligned(paths: list[Path], config: Reading) -> tuple[Corpus, list[Skipped]]:
     sides, paired = [], []
     for path in paths:
         file = read_file(path)
-        sides.append([] if file.suffix in STRUCTURED else split_lines(path, decode(file, encoding)))
+        sides.append(lines_in(file, config))
         paired.append(holds_pairs(file.name, sides[-1]))
-        if file.suffix in STRUCTURED or (len(paired) == len(paths) and all(paired) and edition > Edition.FIRST):
+        if file.suffix in STRUCTURED or (len(paired) == len(paths) and all(paired)):
             raise InputError(
                 f"{path} holds pairs, but a list of files is [source_file,target_file]. "
                 "Add a further corpus with +data.extra.NAME.path=FILE"
             )
     for index, path in enumerate(paths):
-        if edition == Edition.CURRENT:
-            refuse_tabs(path, sides[index], "give the source and each reference a file of its own")
-        sides[index] = [_sentence(line, edition) for line in sides[index]]
+        refuse_tabs(path, sides[index], "give the source and each reference a file of its own")
+        sides[index] = [_sentence(line) for line in sides[index]]
     shortest = min(range(len(sides)), key=lambda index: len(sides[index]))
     for path, side in zip(paths, sides, strict=True):
         if any(side[len(sides[shortest]) :]):  # blank lines at the end shift nothing
@@ -110,7 +112,7 @@ def _read_aligned(paths: list[Path], encoding: str, edition: Edition) -> tuple[C
         side += [""] * (len(sides[0]) - len(side))
     kept, skipped, gaps = [], [], {}
     for row, cells in enumerate(zip_longest(*sides, fillvalue="")):
-        if all(cells) or (cells[0] and any(cells[1:]) and edition == Edition.CURRENT):
+        if all(cells) or (cells[0] and any(cells[1:])):
             # A blank reference would lift the brevity penalty, while a repeated one changes no score.
             for side in sides[1:]:
                 side[row] = side[row] or next(filter(None, cells[1:]))
@@ -124,9 +126,9 @@ def _read_aligned(paths: list[Path], encoding: str, edition: Edition) -> tuple[C
     return replace(whole.select(kept), gaps=gaps), skipped
 
 
-def _read_pairs(path: Path, config: Reading, held_out: bool, edition: Edition) -> tuple[Corpus, list[Skipped]]:
-    table = open_table(path, config, edition)
-    top = [] if table.keys or edition == Edition.FIRST else list(islice(table.rows(), 50))
+def _read_pairs(path: Path, config: Reading, held_out: bool) -> tuple[Corpus, list[Skipped]]:
+    table = open_table(path, config)
+    top = [] if table.keys else list(islice(table.rows(), 50))
     header_index = find_header(top, config)
     header = table.keys or ([] if header_index is None else top[header_index].cells)
     if header_index is not None:
@@ -141,12 +143,11 @@ def _read_pairs(path: Path, config: Reading, held_out: bool, edition: Edition) -
     if not sample:
         raise InputError(f"{path} holds no sentence pairs")
     names = [clean(cell) for cell in header]
-    may_name_languages = edition == Edition.CURRENT and not config.columns
-    if may_name_languages and (by_language := by_each_rows_languages(path, body(), sample, names, config)):
+    if not config.columns and (by_language := by_each_rows_languages(path, body(), sample, names, config)):
         table, header_index, names = by_language, None, list(by_language.keys or [])
         sample = _sample(body(), table.size)
     width = len(sample[0])
-    first, second, how = find_columns(path, sample, names, config, held_out, not table.delimiter, edition)
+    first, second, how = find_columns(path, sample, names, config, held_out, not table.delimiter)
     labels = [label_of(names[index]) if index < len(names) else None for index in (first, second)]
     described = [f"column {index}" + (f" ({names[index]})" if index < len(names) else "") for index in (first, second)]
     log.info(f"{path}: {described[0]} is the source and {described[1]} the target, {how}")
@@ -159,9 +160,9 @@ def _read_pairs(path: Path, config: Reading, held_out: bool, edition: Edition) -
         if header_index is not None and cells == header:  # joined files repeat their header
             first, second = first_block
             continue
-        source = _sentence(cells[first], edition) if first < len(cells) else ""
-        target = _sentence(cells[second], edition) if second < len(cells) else ""
-        if header_index is not None and edition == Edition.CURRENT and (moved := _moved(cells, first, labels)):
+        source = _sentence(cells[first]) if first < len(cells) else ""
+        target = _sentence(cells[second]) if second < len(cells) else ""
+        if header_index is not None and (moved := _moved(cells, first, labels)):
             first, second = moved
             log.info(f"{path}: below the header on line {line}, column {first} is the source and {second} the target")
             continue
@@ -171,7 +172,9 @@ def _read_pairs(path: Path, config: Reading, held_out: bool, edition: Edition) -
             elif config.columns or not table.delimiter or _is_unshifted(source, target, cells[width]):
                 wider.append(line)
             else:
-                fault = "it has an extra cell, which may be part of a sentence (data.columns would ignore it)"
+                fault = (
+                    f"it has an extra cell, which may be part of a sentence ({config.key('columns')} would ignore it)"
+                )
         if table.sparse and not (fault or (source and target)):
             continue
         if fault := fault or _fault(source, target, len(cells)):
@@ -190,14 +193,14 @@ def _read_pairs(path: Path, config: Reading, held_out: bool, edition: Edition) -
     return Corpus(sources, [targets], np.asarray(lines), gaps, languages), skipped
 
 
-def _sentence(cell: str, edition: Edition) -> str:
-    """A formula that failed leaves a cell without a sentence."""
+def _sentence(cell: str) -> str:
+    """Returns a cell's cleaned text. A formula that failed leaves none."""
     text = clean(cell)
-    return "" if text[:1] in "#E" and edition == Edition.CURRENT and _FORMULA_ERROR.fullmatch(text) else text
+    return "" if text[:1] in "#E" and _FORMULA_ERROR.fullmatch(text) else text
 
 
 def _moved(cells: list[str], source_column: int, labels: list[str | None]) -> tuple[int, int] | None:
-    """Where the source and the target stand from here on, if this row is a further header."""
+    """Returns where the source and the target stand from here on, if this row is a further header."""
     cell = cells[source_column].strip() if source_column < len(cells) else ""
     if None in labels or labels[0] == labels[1] or len(cell) > 30 or cell.count(" ") > 1 or not label_of(cell):
         return None
@@ -223,7 +226,7 @@ def _fault(source: str, target: str, cells: int) -> str:
 
 
 def _sample(rows: Iterable[Row], lines: int) -> list[list[str]]:
-    """Random rows of the commonest width. The first rows would not do: corpora often start with one-word sentences."""
+    """Returns random rows of the commonest width, since corpora often start with one-word sentences."""
     chance, coin = _SAMPLE_ROWS / max(lines, 1), random.Random(0).random
     candidates = (row.cells for row in rows if len(row.cells) > 1 and not row.fault)
     sample = [cells for index, cells in enumerate(candidates) if index < 10 or coin() < chance]

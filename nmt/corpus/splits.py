@@ -9,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from nmt.config.schema import DataConfig, as_list
+from nmt.config.schema import DataConfig, Reading
 from nmt.corpus.checks import drop_odd_pairs
 from nmt.corpus.downloads import with_preset_files
-from nmt.corpus.files import is_present
 from nmt.corpus.identify import warn_if_reversed
-from nmt.corpus.pairs import Corpus, Edition, Seen, as_trained_on, punctuated_keys, sentence_keys
+from nmt.corpus.pairs import Corpus, Seen, punctuated_keys, sentence_keys
 from nmt.corpus.reader import read_corpus
 from nmt.messages import InputError, counted
 from nmt.storage import write_lines
@@ -27,13 +26,15 @@ Rows = list[int]
 
 @dataclass(frozen=True)
 class Splits:
+    """The main corpus's three splits, and any further test sets."""
+
     train: Corpus
     val: Corpus
     test: Corpus  # may be empty
     skipped_lines: int
     languages: tuple[str | None, str | None] = field(compare=False)  # the user's, or else those that the files name
     dropped: dict[str, int] = field(compare=False)  # training pairs, by their kind in data.drop
-    files: dict[str, Corpus] = field(compare=False)  # whole and in their own order, by their key under data
+    files: dict[str, Corpus] = field(compare=False)  # as just read: whole and in order, by their key under data
     tests: dict[str, Corpus]  # the further test sets
 
     def by_name(self) -> dict[str, Corpus]:
@@ -47,35 +48,24 @@ class Splits:
                 write_lines(folder / f"{name}.tgt{number if number > 1 else ''}", lines)
 
 
-def load_splits(
-    config: DataConfig,
-    fingerprint: dict[str, str] | None = None,
-    inherited: Seen | None = None,
-    in_memory: Corpus | None = None,
-) -> Splits:
-    """With the `fingerprint` of an earlier run, the splits must be what they were then.
+def load_splits(config: DataConfig, inherited: Seen | None = None, in_memory: Corpus | None = None) -> Splits:
+    """Reads the files that the settings name, and splits them.
 
-    `inherited` is what the starting weights have trained on. A corpus `in_memory` takes the place of data.path.
+    `inherited` is what the starting weights have trained on. A corpus `in_memory` takes the place of data.path or,
+    beside data.val, of data.train.
     """
-    inherited = inherited or Seen()
     if in_memory is not None:
-        config = replace(config, path=None, train=None, val=None, preset="demo")
-        return _load(config, Edition.CURRENT, inherited, {"path": in_memory})
+        files = {"train" if config.val else "path": in_memory}
+        return _load(replace(config, path=None, train=None), inherited or Seen(), files)
+    if bool(config.train) != bool(config.val):
+        raise InputError("data.train and data.val go together; data.path splits one file at random", key="data.val")
     if config.preset == "demo" and not (config.path or config.train):
         log.info("Using the demo corpus, which is synthetic; data.path= names your own")
-    config = with_preset_files(config)
-    if fingerprint is None:
-        return _load(config, Edition.CURRENT, inherited, {})
-    _require_present(_files_by_key(config))
-
-    def read(edition: Edition) -> tuple[Splits, dict[str, Corpus]]:
-        splits = _load(config, edition, inherited, {})
-        return splits, splits.by_name()
-
-    return as_trained_on(read, fingerprint)
+    return _load(with_preset_files(config), inherited or Seen(), {})
 
 
 def corpus_of_pairs(pairs: Iterable[Sequence[str]]) -> Corpus:
+    """Makes a corpus of (source, target) pairs that the user has in memory."""
     rows = list(pairs)
     for index, pair in enumerate(rows):
         if isinstance(pair, str | Mapping) or len(pair) != 2 or not all(isinstance(x, str) and clean(x) for x in pair):
@@ -86,29 +76,11 @@ def corpus_of_pairs(pairs: Iterable[Sequence[str]]) -> Corpus:
     return Corpus(sources, [targets], np.arange(1, len(rows) + 1))
 
 
-def load_own_split(config: DataConfig, name: str, fingerprint: dict[str, str], inherited: Seen) -> Corpus:
-    """One split of a trained run, if it still is what it was."""
-    config = with_preset_files(config)
-    if not fingerprint:
-        raise InputError("This checkpoint does not know its corpus: name the sentences to score with data.test")
-
-    def read(edition: Edition) -> tuple[Corpus, dict[str, Corpus]]:
-        corpus, _ = read_corpus(getattr(config, name), config, held_out=True, edition=edition)
-        return corpus, {name: corpus}
-
-    if getattr(config, name):
-        _require_present({name: getattr(config, name)})
-        return as_trained_on(read, fingerprint)
-    if corpus := config.path and load_splits(config, fingerprint, inherited).by_name()[name]:
-        return corpus
-    raise InputError("This run has no test split: use split=val, or name other data with data.test")
-
-
-def _load(config: DataConfig, edition: Edition, inherited: Seen, files: dict[str, Corpus]) -> Splits:
+def _load(config: DataConfig, inherited: Seen, files: dict[str, Corpus]) -> Splits:
     skipped = 0
-    for key, location in _files_by_key(config).items():
+    for key, location in files_by_key(config).items():
         is_held_out = key not in ("path", "train")
-        files[key], lines = read_corpus(location, config, is_held_out, edition)
+        files[key], lines = read_corpus(location, Reading.of(config), is_held_out)
         skipped += len(lines)
         if not is_held_out and (named := files[key].languages):
             config = config.with_languages(*named)
@@ -129,17 +101,11 @@ def _load(config: DataConfig, edition: Edition, inherited: Seen, files: dict[str
     return Splits(train, corpora["val"], test, skipped, languages, dropped, files, tests)
 
 
-def _files_by_key(config: DataConfig) -> dict[str, str | list[str]]:
+def files_by_key(config: DataConfig) -> dict[str, str | list[str]]:
+    """Returns the files of each split, by their key under `data`."""
     given = {key: getattr(config, key) for key in ("path", "train", "val", "test")}
     given |= {f"tests.{name}": files for name, files in config.tests.items()}
     return {key: files for key, files in given.items() if files}
-
-
-def _require_present(files_by_key: dict[str, str | list[str]]) -> None:
-    for key, files in files_by_key.items():
-        for location in as_list(files):
-            if not is_present(location):
-                raise InputError(f"The run's corpus is no longer at {location}: say where it is now with data.{key}=")
 
 
 def _without_tests(train: Corpus, tests: dict[str, Corpus]) -> Corpus:
@@ -156,7 +122,10 @@ def _without_tests(train: Corpus, tests: dict[str, Corpus]) -> Corpus:
 
 
 def _share_of(train: Corpus, config: DataConfig) -> Corpus:
-    """Each pair draws a number from its text, and the lowest are kept, so a smaller share lies inside a larger one."""
+    """Keeps `data.train_share` of the pairs.
+
+    Each draws a number from its text, so a small share lies inside a larger.
+    """
     if config.train_share == 1:
         return train
     keys = sentence_keys(map(" ".join, zip(train.sources, train.targets, strict=True)))
@@ -165,7 +134,7 @@ def _share_of(train: Corpus, config: DataConfig) -> Corpus:
 
 
 def split_at_random(corpus: Corpus, config: DataConfig, inherited: Seen) -> dict[str, Corpus]:
-    """`inherited` is what the starting weights have trained on."""
+    """Cuts a corpus into the three splits. `inherited` is what the starting weights have trained on."""
     if not all(config.ratios[:2]):
         raise InputError(f"data.ratios={config.ratios} needs a share above 0 for both training and validation")
     if config.split_by == "hash":
@@ -204,9 +173,10 @@ def _is_complete(parts: list[Rows], config: DataConfig) -> bool:
 
 
 def _split_by_hash(corpus: Corpus, config: DataConfig, inherited: Seen) -> list[Rows]:
-    """Each group of pairs that share a sentence draws a number from its own text, so edits elsewhere leave it be.
+    """Returns each split's rows. A group of pairs that share a sentence draws a number from its own text.
 
-    The lowest numbers go to test and the highest to validation, so that neither ratio moves the other's pairs.
+    So edits elsewhere leave it in place. The lowest numbers go to test and the highest to validation, so that neither
+    ratio moves the other's pairs.
     """
     keys, group = _linked(corpus.sources, corpus.targets, sentence_keys)
     draws = _draw(keys.view(np.uint64), config.seed)  # [pairs, 2]
@@ -240,7 +210,7 @@ def _split_by_hash(corpus: Corpus, config: DataConfig, inherited: Seen) -> list[
 
 
 def _draw(keys: np.ndarray, seed: int) -> np.ndarray:
-    """A random 64-bit number for each key, by SplitMix64's mixing function."""
+    """Returns a random 64-bit number for each key, by SplitMix64's mixing function."""
     mixed = keys + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
@@ -282,7 +252,7 @@ def _deal_groups(corpus: Corpus, rows: Rows, val_size: int, test_size: int) -> l
 def _linked(
     sources: Sequence[str], targets: Sequence[str], keys_of: Callable[[Iterable[str]], np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's two keys, and the number of its group: a union-find over sentences, which each pair joins."""
+    """Returns each pair's two keys and the number of its group, by a union-find over the sentences."""
     keys = np.stack([keys_of(sources), keys_of(targets)], axis=1)
     sentences = np.unique(keys.ravel(), return_inverse=True)[1].tolist()
     parent = list(range(len(sentences)))

@@ -38,7 +38,10 @@ class Table:
 
 
 def table_of_records(path: Path, records: Iterable[tuple[int, Any]]) -> Table:
-    """Each record is a dictionary, which may be nested, or else the reason why its line cannot be used."""
+    """Makes a table of records.
+
+    Each is a dictionary, which may be nested, or the reason why its line cannot be used.
+    """
     columns: dict[str, list[str]] = {}
     lines: list[int] = []
     faults: dict[int, str] = {}
@@ -121,7 +124,7 @@ def table_of_units(
 
 
 def cell_text(value: Any) -> str:
-    """A number that stands for a sentence reads as it was typed: 3, not 3.0."""
+    """Returns a cell as text. A number reads as it was typed: 3, not 3.0."""
     if isinstance(value, str):
         return value
     if isinstance(value, float):
@@ -133,7 +136,7 @@ def cell_text(value: Any) -> str:
 
 
 def read_delimited(path: Path, lines: list[str], config: Reading) -> Table:
-    delimiter = "\t" if config.delimiter == "tab" else config.delimiter or _find_delimiter(path, lines)
+    delimiter = "\t" if config.delimiter == "tab" else config.delimiter or _find_delimiter(path, lines, config)
     quoted = delimiter != "|||" and config.quoted
     if quoted is None:
         quoted = delimiter in (",", ";") or _is_quoted(lines, delimiter)
@@ -154,7 +157,7 @@ def holds_pairs(name: str, lines: list[str]) -> bool:
     return bool(sample) and ".csv" in name.lower() and any(_csv_fit(sample, mark) > 0.85 for mark in _CSV_DELIMITERS)
 
 
-def _find_delimiter(path: Path, lines: list[str]) -> str:
+def _find_delimiter(path: Path, lines: list[str], config: Reading) -> str:
     filled = [line for line in lines if line.strip()]
     if not filled:
         raise InputError(f"{path} is empty")
@@ -170,13 +173,14 @@ def _find_delimiter(path: Path, lines: list[str]) -> str:
     if shares[plain]:
         return plain
     raise InputError(
-        f"{path} has no tab, ||| or CSV delimiter between its sentences: set data.delimiter, "
-        "or give two aligned files as data.train=[source_file,target_file]"
+        f"{path} has no tab, ||| or CSV delimiter between its sentences",
+        key=config.key("delimiter"),
+        remedy=f"set {config.key('delimiter')}, or give two aligned files as [source_file,target_file]",
     )
 
 
 def _csv_fit(lines: list[str], delimiter: str) -> float:
-    """The share of rows with the commonest number of cells, less a little where the mark looks like punctuation."""
+    """Returns the share of rows with the commonest number of cells, less a little if the mark looks like prose."""
     rows = list(_csv_rows(lines, delimiter))
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     spaced = sum(line.count(f"{delimiter} ") == line.count(delimiter) > 0 for line in lines) / len(lines)

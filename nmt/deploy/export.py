@@ -18,7 +18,7 @@ from nmt.corpus.pairs import Corpus
 from nmt.deploy.web_page import offline_page, page_search
 from nmt.documents.resources import Resources
 from nmt.evaluation.finishing import best_search, calibrated
-from nmt.evaluation.outputs import Evaluation, HeldOut, translated
+from nmt.evaluation.outputs import Evaluation, HeldOut, Scoring, translated
 from nmt.evaluation.scores import SCORE_NAMES, names_to_print
 from nmt.experiments.runs import RunFolder
 from nmt.inference.checkpoint import Checkpoint, Header, load_checkpoint
@@ -27,7 +27,7 @@ from nmt.inference.engine import Engine
 from nmt.inference.exported import DESCRIPTION, ENCODER, FORMAT, STEP, read_description
 from nmt.inference.loading import load_models
 from nmt.inference.torch_backend import build_engine
-from nmt.messages import InputError, command, extra, short_path
+from nmt.messages import InputError, command, extra, one_line, short_path
 from nmt.pages import render
 from nmt.storage import checksum, write_json, write_text
 from nmt.text import PAD, SYMBOLS, evenly
@@ -45,7 +45,7 @@ _SEAL = b"\n<!-- sha256 "
 _SENTENCES = 300
 _TOLERANCE = {"fp32": 1e-3, "int8": 0.1}  # the mean gap in log-probability, per token
 
-_SCORES = [name for name in SCORE_NAMES if not name.startswith(("rouge", "perplexity"))]
+_SCORES = [name for name in SCORE_NAMES if not name.startswith(("rouge", "ter", "perplexity"))]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Check:
 
 
 def export(location: Path, folder: Path, precision: str, with_page: bool, files: dict[str, Any]) -> None:
-    """`files` are those of the glossary and the memory."""
+    """Exports a checkpoint into `folder`. `files` are those of the glossary and the memory."""
     _refuse_if_more_than_an_export(folder)
     checkpoint = load_checkpoint(location)
     if checkpoint.header.config.model.pretrained:
@@ -93,7 +93,10 @@ def export(location: Path, folder: Path, precision: str, with_page: bool, files:
 
 
 def _swap_in(draft: Path, folder: Path) -> None:
-    """The folder itself stays, as a shell may stand in it. From the description on, the checksums show a kill."""
+    """Replaces an earlier export's files. The folder itself stays, as a shell may stand in it.
+
+    From the description on, the checksums show a kill.
+    """
     (folder / CARD).unlink(missing_ok=True)  # only the old description can vouch for a card of format 1
     for name in _FILES:
         if (draft / name).exists():
@@ -104,7 +107,7 @@ def _swap_in(draft: Path, folder: Path) -> None:
 
 
 def _refuse_if_more_than_an_export(folder: Path) -> None:
-    """Anything of the user's own is a reason to stop. What a file manager leaves behind is not."""
+    """Refuses a folder that holds anything of the user's own. What a file manager leaves behind does not count."""
     names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
     present = {name for name in names if not name.startswith(".") and name.lower() not in ("thumbs.db", "desktop.ini")}
     try:
@@ -123,7 +126,7 @@ def _refuse_if_more_than_an_export(folder: Path) -> None:
 
 
 def _sealed(card: bytes) -> bytes:
-    """A card ends with its own checksum, so that an edit shows whatever has become of the other files."""
+    """Ends a card with its own checksum, so that an edit shows whatever has become of the other files."""
     return card + _SEAL + hashlib.sha256(card).hexdigest().encode() + b" -->\n"
 
 
@@ -156,11 +159,13 @@ def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool
     except OSError:
         raise
     except Exception as error:  # a plug-in may do anything, and the tracer and the runtime raise many kinds
-        cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        cause = f"{one_line(error.__cause__ or error):.300}"
         names = f"model.architecture={config.model.architecture} with model.attention={config.model.attention}"
         raise InputError(f"Cannot export {names}. {cause}") from error
     write_card(folder / CARD, checkpoint.header, description, sum(x.numel() for x in model.parameters()), result)
-    if with_page:
+    if with_page and config.tokenizer.model:
+        log.warning(f"There is no {PAGE}, as the page cannot run a SentencePiece model of your own")
+    elif with_page:
         scores = description["scores"]
         if val and result.in_page:  # the page's own search has been scored on validation alone
             scores = {tag: x for tag, x in scores.items() if tag != "test/chrf"}
@@ -179,7 +184,10 @@ def _calibration(engine: Engine, val: Corpus, config: Config, search: SearchConf
 
 
 def _search_for_page(engine: Engine, val: Corpus | None, config: Config) -> SearchConfig:
-    """A run from before format 3 that chose MBR did not keep the length penalty of its best beam."""
+    """Returns the page's beam search.
+
+    A run from before format 3 that chose MBR did not keep its best length penalty.
+    """
     beam = page_search(config.search)
     if val and config.search.mbr_samples and beam.length_penalty == 1:
         return best_search(engine, val, replace(config, search=beam, auto=["search.length_penalty"]))
@@ -187,7 +195,7 @@ def _search_for_page(engine: Engine, val: Corpus | None, config: Config) -> Sear
 
 
 def _description(checkpoint: Checkpoint, metrics: dict[str, Any], precision: str) -> dict[str, Any]:
-    """Nothing in it names a file, or a sentence of the corpus."""
+    """Returns the contents of model.json. Nothing in it names a file, or a sentence of the corpus."""
     header, config = checkpoint.header, checkpoint.header.config
     sizes = {tag: count for tag, count in metrics.items() if tag.startswith("data/") and tag.endswith("pairs")}
     return {
@@ -200,7 +208,7 @@ def _description(checkpoint: Checkpoint, metrics: dict[str, Any], precision: str
             "select_by": config.select_by,
         },
         "scores": sizes | header.scores | {tag: x for tag, x in metrics.items() if tag.startswith("test/")},
-        "lineage": header.lineage,
+        "lineage": header.provenance.lineage,
         "tokenizers": header.tokenizers.state(),
     }
 
@@ -208,6 +216,7 @@ def _description(checkpoint: Checkpoint, metrics: dict[str, Any], precision: str
 def check(
     original: Engine, exported: Engine, config: Config, val: Corpus | None, precision: str, in_page: SearchConfig
 ) -> Check:
+    """Compares the export's translations and log-probabilities with the checkpoint's."""
     sources = val.sources if val else _made_up(original.tokenizers.source)
     expected, from_export = (translated(engine, sources, config.search) for engine in (original, exported))
     gap = tokens = 0.0
@@ -227,8 +236,8 @@ def check(
     page_name = f"The page, {in_page.description}"
     if in_page != config.search:
         outputs[page_name] = translated(exported, sources, in_page)
-    language = config.data.target_lang
-    scores = {name: Evaluation(val, lines, config.bleu, language) for name, lines in outputs.items()} if val else {}
+    language, scoring = config.data.target_lang, Scoring(config.bleu)
+    scores = {name: Evaluation(val, lines, scoring, language) for name, lines in outputs.items()} if val else {}
     return Check(len(sources), sum(map(str.__eq__, expected, from_export)), scores, scores.get(page_name))
 
 
@@ -238,7 +247,7 @@ def _validation_sample(run: RunFolder) -> Corpus:
 
 
 def _made_up(tokenizer: Tokenizer) -> list[str]:
-    """For a checkpoint without its run: strings of tokens, from short to long."""
+    """Returns strings of tokens, from short to long, to check a checkpoint that comes without its run."""
     tokens = [token for token in tokenizer.vocabulary[len(SYMBOLS) :] if token not in BYTES] or ["a"]
     choose = random.Random(0).choices
     return [tokenizer.join(choose(tokens, k=length)).strip() or "a" for length in range(1, 25)]
@@ -250,7 +259,7 @@ def write_card(path: Path, header: Header, description: dict[str, Any], paramete
         "deploy/card.md",
         config=header.config,
         tokenizers=header.tokenizers,
-        distinct_sources=len(header.seen.sources),
+        distinct_sources=len(header.provenance.seen.sources),
         synthetic=[name for name, extra in header.config.data.extra.items() if extra.synthetic],
         precision=description["precision"],
         parameters=parameters,
@@ -258,10 +267,12 @@ def write_card(path: Path, header: Header, description: dict[str, Any], paramete
         tests=[tag.removesuffix("/bleu") for tag in scores if tag.startswith("test/") and tag.endswith("/bleu")],
         score_names=names_to_print(_SCORES, header.config.bleu.lowercase),
         check=check,
-        lineage=header.lineage,
+        lineage=header.provenance.lineage,
         glossary=len(description["glossary"]),
         memory=len(description["memory"]),
-        remembered_training=int(header.seen.sentences([source for source, _ in description["memory"]]).sum()),
+        remembered_training=int(
+            header.provenance.seen.sentences([source for source, _ in description["memory"]]).sum()
+        ),
         note=quality_note(scores, main, main),
         name_of=name_of,
         most_tokens=MAX_SENTENCE_TOKENS,

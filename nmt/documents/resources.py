@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nmt.config.schema import ExtraConfig
+from nmt.config.schema import Reading
 from nmt.documents.glossary import Glossary
 from nmt.documents.memory import Memory
 from nmt.messages import InputError
@@ -60,12 +60,15 @@ class Resources:
 
 
 def _read_pairs(path: Path, kind: str, direction: Direction) -> Pairs:
-    """A header says which column is which, or else the text does. Failing both, the source comes first."""
+    """Reads a file of pairs.
+
+    A header says which column is which, or else the text does, or else the source is first.
+    """
     from nmt.corpus.columns import UnclearColumns  # only now, to keep the start quick
     from nmt.corpus.reader import read_corpus
 
     def read(source: str | None, target: str | None) -> Any:
-        return read_corpus(str(path), ExtraConfig(source_lang=source, target_lang=target))[0]
+        return read_corpus(str(path), Reading(source, target))[0]
 
     try:
         try:
@@ -73,7 +76,7 @@ def _read_pairs(path: Path, kind: str, direction: Direction) -> Pairs:
         except UnclearColumns:
             corpus = read(None, None)
     except InputError as error:
-        cause = str(error).partition(": set data.")[0].partition(". Set data.")[0]
-        remedy = "" if cause == str(error) else ". It needs UTF-8, and its languages in row 1"
-        raise InputError(f"Cannot use the {kind}: {cause}{remedy}") from error
+        # A glossary and a memory have no settings, so a remedy that names one would not help.
+        remedy = "it needs UTF-8, and its languages in row 1" if error.key else error.remedy
+        raise InputError(f"Cannot use the {kind}: {error.cause}", remedy=remedy) from error
     return list(zip(corpus.sources, corpus.targets, strict=True))

@@ -4,27 +4,28 @@ import logging
 import re
 import zipfile
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nmt.config.compose import draft_config
+from nmt.config.compose import load_config
 from nmt.config.parsing import Files, Name, assign, first_device, flatten, parse
-from nmt.config.schema import READING_KEYS, Config, EvaluateConfig, ExtraConfig, as_list
+from nmt.config.schema import READING_KEYS, Config, EvaluateConfig, ExtraConfig, Reading, as_list
 from nmt.corpus.alignment import is_reordered, stretches_out_of_step
 from nmt.corpus.columns import languages_in_names
 from nmt.corpus.files import read_lines
+from nmt.corpus.kept import kept_split, reread_split
 from nmt.corpus.pairs import Corpus
 from nmt.corpus.reader import read_corpus, refuse_tabs
-from nmt.corpus.splits import load_own_split, random_subset
+from nmt.corpus.splits import random_subset
 from nmt.evaluation.named_models import load_named_models
-from nmt.evaluation.outputs import Evaluation, HeldOut, evaluate
+from nmt.evaluation.outputs import Evaluation, HeldOut, Scoring, evaluate
 from nmt.evaluation.report import LoadedModel, System, write_report
-from nmt.evaluation.scores import SCORE_NAMES, sacrebleu_scorers
-from nmt.evaluation.verdict import compare, judging_score
+from nmt.evaluation.scores import Scorer, name_of_tag, own_scorers, sacrebleu_scorers
+from nmt.evaluation.verdict import compare
 from nmt.inference.loading import Models
 from nmt.messages import InputError, counted, recorded_log, short_path
-from nmt.storage import write_json
+from nmt.storage import SPLITS_FILE, write_json
 from nmt.text.languages import closest, same_language
 from nmt.text.normalize import clean
 from nmt.text.tokenizers import Direction
@@ -38,7 +39,8 @@ _PIECE_MARK = re.compile(r"@@(?: |$)|▁|￭|Ġ|(?<= )##(?=\w)")  # of subword-n
 
 
 def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
-    """Writes the folder, with one inside it for each further test set, and gives what is in its metrics.json."""
+    """Writes the folder, with one inside it for each further test set, and returns what is in its metrics.json."""
+    own = own_scorers(settings.metrics)
     is_file = settings.baseline and all(map(_is_output_file, as_list(settings.baseline)))
     typed = Direction.of(settings.data["source_lang"], settings.data["target_lang"])
     models = load_named_models(as_list(settings.checkpoint), typed) if settings.checkpoint else None
@@ -51,13 +53,13 @@ def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
     for (name, data), output, baseline_output in zip(sets.items(), outputs, baseline_outputs, strict=True):
         of_set = replace(settings, data=data, hypotheses=output, baseline=baseline_output)
         with recorded_log() as messages:
-            metrics |= _write_one(of_set, models, baselines, name, folder / name, messages)
+            metrics |= _write_one(of_set, models, baselines, own, name, folder / name, messages)
     write_json(folder / "metrics.json", metrics)
     return metrics
 
 
 def _test_sets(settings: EvaluateConfig, models: Models | None) -> dict[str, dict[str, Any]]:
-    """The `data` settings of each, by its name. The main one has none."""
+    """Returns each test set's `data` settings, by its name. The main one has no name."""
     data, typed_sets = settings.data, parse(dict[str, Files], settings.data["tests"], "data.tests")
     for name in typed_sets:
         parse(Name, name, "The NAME in data.tests.NAME")
@@ -94,13 +96,15 @@ def _write_one(
     settings: EvaluateConfig,
     models: Models | None,
     baselines: Models | None,
+    own: dict[str, Scorer],
     set_name: str,
     folder: Path,
     messages: list[tuple[int, str]],
 ) -> dict[str, Any]:
-    """`messages` grows with the log, whose warnings the report repeats."""
+    """Evaluates one test set. `messages` grows with the log, whose warnings the report repeats."""
     baseline_file, prefix = settings.baseline, f"{settings.split}/{set_name}".rstrip("/")
-    config, corpus, rows, data_name = evaluation_data(models or baselines, settings)
+    config, corpus, rows, data_name = evaluation_data(models or baselines, settings, set_name)
+    scoring = Scoring(config.bleu, ter=True, own=own)
     if baselines and not direction_into(baselines, language := config.data.target_lang):
         written = baselines.tokenizers.directions[0].codes[1]
         if language and written and is_steered(models or baselines, settings):
@@ -112,18 +116,18 @@ def _write_one(
 
     def from_file(location: Any) -> System:
         path, encoding = Path(location), settings.data["encoding"] or "utf-8"
-        return System(short_path(path), evaluate_file(path, encoding, corpus, rows, config))
+        return System(short_path(path), evaluate_file(path, encoding, corpus, rows, config, scoring))
 
     baseline = from_file(baseline_file) if baseline_file else None  # first, as it may be refused
     subset = corpus if len(rows) == len(corpus) else corpus.select(rows)
-    system = _run(models, config, settings, subset) if models else from_file(settings.hypotheses)
+    system = _run(models, config, settings, subset, scoring) if models else from_file(settings.hypotheses)
     if baselines:  # with its own search, unless that is overridden, but scored in the same way
         own_search = replace(config, search=configured(baselines, settings).search)
-        baseline = _run(baselines, own_search, settings, subset, is_baseline=True)
+        baseline = _run(baselines, own_search, settings, subset, scoring, is_baseline=True)
     verdict = None
     if baseline:
         seen = (system.seen | baseline.seen).pairs(subset.sources, subset.targets)
-        verdict = compare(system.evaluation, baseline.evaluation, seen, judging_score(config))
+        verdict = compare(system.evaluation, baseline.evaluation, seen, config.select_by.removeprefix("val/"))
     if (folder / "report.html").exists():  # an earlier evaluation may have written files that this one does not
         for path in _text_files(folder):
             path.unlink()
@@ -147,7 +151,7 @@ def _write_one(
             )
     if baseline and verdict:
         names = dict.fromkeys([verdict.judge, "bleu", "chrf"])
-        scores = ", ".join(f"{SCORE_NAMES[name]} {figures[f'baseline_{name}']:.2f}" for name in names)
+        scores = ", ".join(f"{name_of_tag(name)} {figures[f'baseline_{name}']:.2f}" for name in names)
         log.info(f"Baseline {baseline.name}: {scores}")
         log.info(" ".join([verdict.headline, *verdict.terms]))
     log.info(f"Report: {short_path(folder / 'report.html')}")
@@ -155,7 +159,7 @@ def _write_one(
 
 
 def _text_files(folder: Path) -> list[Path]:
-    """Those that an evaluation writes, as far as they exist."""
+    """Returns the text files that an earlier evaluation has left in the folder."""
     names = re.compile(r"(sources|references\d*|hypotheses(\.aligned)?)\.txt")
     return [path for path in folder.glob("*.txt") if names.fullmatch(path.name)]
 
@@ -169,7 +173,7 @@ def _refuse_to_overwrite(inputs: list[Any], folder: Path) -> None:
 
 
 def _warn_if_out_of_step(corpus: Corpus, systems: list[System | None]) -> None:
-    """Outputs are in the references' language, and so show a shift best. If they are poor, the sources still may."""
+    """Warns if the references seem shifted against the outputs or, where those are too poor to show it, the sources."""
     sides = [(f"output of {system.name}", system.evaluation.hypotheses) for system in systems if system]
     for name, sentences in [*sides, ("source", corpus.sources)]:
         stretches = stretches_out_of_step(sentences, corpus.targets)
@@ -180,13 +184,20 @@ def _warn_if_out_of_step(corpus: Corpus, systems: list[System | None]) -> None:
 
 
 def _is_output_file(location: str) -> bool:
-    """A checkpoint is a zip file, whatever its name."""
+    """Whether a baseline is a file of translations. A checkpoint is a zip file, whatever its name."""
     if location.endswith(".ckpt") or not Path(location).is_file():
         return False
     return location.endswith(".zip") or not zipfile.is_zipfile(location)
 
 
-def _run(models: Models, config: Config, settings: EvaluateConfig, corpus: Corpus, is_baseline: bool = False) -> System:
+def _run(
+    models: Models,
+    config: Config,
+    settings: EvaluateConfig,
+    corpus: Corpus,
+    scoring: Scoring,
+    is_baseline: bool = False,
+) -> System:
     trainer, language = settings.trainer, config.data.target_lang
     engine = models.engine(
         first_device(trainer.accelerator, trainer.devices), trainer.precision and str(trainer.precision)
@@ -194,18 +205,20 @@ def _run(models: Models, config: Config, settings: EvaluateConfig, corpus: Corpu
     direction = direction_into(models, language) or models.tokenizers.direction(
         settings.to if settings.to == "source" else None
     )
-    evaluation = evaluate(engine, HeldOut("", corpus, direction), config.search, config.bleu, is_baseline)
+    evaluation = evaluate(engine, HeldOut("", corpus, direction), config.search, scoring, is_baseline)
     model = LoadedModel(engine, config.search, models.seen, direction.target)
     return System(" + ".join(map(short_path, models.paths)), replace(evaluation, target_lang=language), model)
 
 
-def evaluation_data(models: Models | None, settings: EvaluateConfig) -> tuple[Config, Corpus, list[int], str]:
-    """The settings with their languages, the corpus in that direction, the rows of it to score, and its name."""
+def evaluation_data(
+    models: Models | None, settings: EvaluateConfig, set_name: str
+) -> tuple[Config, Corpus, list[int], str]:
+    """Returns the settings with their languages, the corpus in that direction, the rows to score, and its name."""
     config = configured(models, settings)
     direction = _direction(models, settings) if models and is_steered(models, settings) else None
     if direction and settings.data["test"]:  # the languages choose the file's columns
         config = _in_direction(config, direction, settings)
-    corpus, rows, name = _corpus(settings, config, models)
+    corpus, rows, name = _corpus(settings, config, models, set_name)
     data = config.data.with_languages(None, None if models else settings.to)
     config = replace(config, data=data.with_languages(*corpus.languages or (None, None)))
     if models and direction and not settings.data["test"]:
@@ -221,7 +234,8 @@ def is_steered(models: Models | None, settings: EvaluateConfig) -> bool:
 
 
 def configured(models: Models | None, settings: EvaluateConfig) -> Config:
-    values = deepcopy(models.settings) if models and models.split is not None else asdict(draft_config())
+    """Returns the model's own settings, with the evaluation's changes."""
+    values = deepcopy(models.settings) if models and models.split is not None else load_config().values()
     for key, value in flatten(models.settings if models and models.split is None else {}).items():
         assign(values, key, value)
     if settings.data["test"]:
@@ -237,7 +251,7 @@ def _given(group: dict[str, Any]) -> dict[str, Any]:
 
 
 def _direction(models: Models, settings: EvaluateConfig) -> Direction:
-    """The one that `to`, the languages or the files' names ask for."""
+    """Returns the direction that `to`, the languages or the files' names ask for."""
     files = settings.data["test"] if isinstance(settings.data["test"], list) else []
     named = (files[1:] and languages_in_names(*map(Path, files[:2]))) or (None, None)
     source = settings.data["source_lang"] or named[0]
@@ -262,25 +276,43 @@ def _in_direction(config: Config, direction: Direction, settings: EvaluateConfig
     return replace(config, data=replace(config.data, source_lang=source, target_lang=target))
 
 
-def _corpus(settings: EvaluateConfig, config: Config, models: Models | None) -> tuple[Corpus, list[int], str]:
-    """The corpus, the rows of it to score, and its name."""
+def _corpus(
+    settings: EvaluateConfig, config: Config, models: Models | None, set_name: str
+) -> tuple[Corpus, list[int], str]:
+    """Returns the corpus, the rows of it to score, and its name."""
     data = config.data
     if not settings.data["test"]:
         if not models or models.split is None:
             subject = "An export does not know its corpus, and" if models else "hypotheses="
             raise InputError(f"{subject} needs data.test: a pairs file, or [source_file,reference_file]")
-        corpus = load_own_split(data, settings.split, models.split, models.inherited)
+        is_elsewhere = settings.data["path"] or settings.data["val"]
+        corpus = None if is_elsewhere else _kept(models, settings.split)
+        if corpus is None:
+            corpus = reread_split(data, models.split, models.inherited, settings.split)
+        if not corpus:
+            remedy = "use split=val, or name other data with data.test"
+            raise InputError("This run has no test split", key="split", remedy=remedy)
         return corpus, list(range(len(corpus))), f"its {settings.split} split"
     assert data.test
     if settings.split != "test":
         raise InputError("data.test scores other data, so it cannot go with split=val")
     if models and (columns := models.settings["data"].get("columns")) and not (data.columns or data.source_lang):
         log.warning(f"The run read its corpus with data.columns={columns}; give that here if this file is like it")
-    corpus, _ = read_corpus(data.test, data, held_out=True)
+    is_the_runs_own = models and models.settings["data"].get("tests", {}).get(set_name) == data.test
+    kept = _kept(models, f"tests.{set_name}") if models and is_the_runs_own else None
+    corpus = kept or read_corpus(data.test, Reading.of(data), held_out=True)[0]
     return corpus, sorted(random_subset(len(corpus), data)), ", ".join(Path(name).name for name in as_list(data.test))
 
 
-def evaluate_file(path: Path, encoding: str, corpus: Corpus, rows: list[int], config: Config) -> Evaluation:
+def _kept(models: Models, name: str) -> Corpus | None:
+    """Returns a split as the first model's run has kept it, if it has."""
+    run = models.checkpoints[0].run
+    return kept_split(run / SPLITS_FILE, models.split, name) if run and models.split else None
+
+
+def evaluate_file(
+    path: Path, encoding: str, corpus: Corpus, rows: list[int], config: Config, scoring: Scoring
+) -> Evaluation:
     """Scores these `rows`. The file has a line for each pair, and may have one for each skipped line as well."""
     lines = read_lines(path, encoding)
     refuse_tabs(path, lines, "keep only the translations")
@@ -298,7 +330,9 @@ def evaluate_file(path: Path, encoding: str, corpus: Corpus, rows: list[int], co
         log.warning(f"Warning: the lines of {path} seem to be in another order than the references; were they sorted?")
     cased = any(line != line.lower() for line in hypotheses) or all(line == line.lower() for line in corpus.targets)
     scored, gap_lines = [hypotheses[row] for row in rows], gap_lines if len(rows) == len(corpus) else {}
-    return Evaluation(corpus.select(rows), scored, config.bleu, config.data.target_lang, cased, None, gap_lines)
+    return Evaluation(
+        corpus.select(rows), scored, replace(scoring, cased=cased), config.data.target_lang, None, gap_lines
+    )
 
 
 def _warn_of_pieces(path: Path, hypotheses: list[str], references: list[str]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nmt.config.schema import BleuConfig, Config, SearchConfig
 from nmt.corpus.pairs import Corpus
-from nmt.evaluation.outputs import Evaluation, HeldOut, translated
+from nmt.evaluation.outputs import Evaluation, HeldOut, Scoring, translated
 from nmt.inference.confidence import fit
 from nmt.inference.engine import Engine
 from nmt.storage import write_csv
@@ -23,7 +23,7 @@ _LENGTH_SETTINGS = {"length_penalty": (0.5, 1.0, 1.5, 2.0, 3.0), "mbr_beta": (0.
 
 
 def best_search(engine: Engine, val: Corpus, config: Config) -> SearchConfig:
-    """The highest BLEU plus chrF among the searches whose output has about the references' length."""
+    """Returns the search with the highest BLEU plus chrF, among those whose output has about the references' length."""
     corpus = val.select(evenly(range(len(val)), _SENTENCES))
     open_keys = {key.removeprefix("search.") for key in config.auto}
     starts = [config.search]
@@ -46,10 +46,10 @@ def best_search(engine: Engine, val: Corpus, config: Config) -> SearchConfig:
 
 
 def calibrated(engine: Engine, val: HeldOut, search: SearchConfig, bleu: BleuConfig) -> tuple[list[float], Evaluation]:
-    """The weights of the confidence, and the output that they were fitted to."""
+    """Fits the weights of the confidence. Returns them, and the output that they were fitted to."""
     corpus = val.corpus.select(evenly(range(len(val.corpus)), _SENTENCES if search.mbr_samples else 2 * _SENTENCES))
     translations = [best for (best,) in engine.translate_all(corpus.sources, search, to=val.direction.target)]
-    evaluation = Evaluation(corpus, [best.text for best in translations], bleu, val.direction.codes[1])
+    evaluation = Evaluation(corpus, [best.text for best in translations], Scoring(bleu), val.direction.codes[1])
     chrf = [evaluation.scorers["chrf"].score(counts) for counts in evaluation.counts["chrf"]]
     return fit([best.features for best in translations], chrf), evaluation
 
@@ -77,12 +77,14 @@ def _towards_the_right_length(
 
 
 def _scores(engine: Engine, corpus: Corpus, config: Config, search: SearchConfig) -> dict[str, float]:
-    evaluation = Evaluation(corpus, translated(engine, corpus.sources, search), config.bleu, config.data.target_lang)
+    outputs = translated(engine, corpus.sources, search)
+    evaluation = Evaluation(corpus, outputs, Scoring(config.bleu), config.data.target_lang)
     log.info(f"  {search.description}: {evaluation.brief()}")
     return evaluation.main_scores
 
 
 def write_review(path: Path, engine: Engine, corpus: Corpus, count: int) -> None:
+    """Writes the `count` pairs that the model finds least likely, per token."""
     scores: dict[int, float] = {}
     for batch in engine.batches(corpus.sources, corpus.targets):
         assert batch.target is not None

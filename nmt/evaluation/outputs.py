@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +14,8 @@ from nmt.config.schema import BleuConfig, SearchConfig
 from nmt.corpus.pairs import Corpus
 from nmt.evaluation.scores import LENGTH_RATIOS, Scorer, length_ratio, names_to_print, rouge, sacrebleu_scorers
 from nmt.evaluation.stored import StoredOutput
-from nmt.inference.engine import Engine, Ranked, TextBatch, text_batches
-from nmt.search.decoding import Decoding, force
+from nmt.inference.engine import Engine, TextBatch, text_batches
+from nmt.search.decoding import force
 from nmt.storage import write_lines
 from nmt.text import PAD
 from nmt.text.tokenizers import Direction, Tokenizers
@@ -31,53 +31,70 @@ class Output(NamedTuple):
     loss: float  # of the first reference: unsmoothed, each token read after the true ones before it, and summed
     tokens: int
     cut_short: bool = False
-    counts: dict[str, np.ndarray] | None = None  # by the scorer's name, once a metric has counted them
+
+
+class HeldOut(NamedTuple):
+    """A corpus to score. Only the main one has no name."""
+
+    name: str
+    corpus: Corpus
+    direction: Direction
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Which scores to compute, and how."""
+
+    bleu: BleuConfig
+    cased: bool = False  # whether the cased scores are wanted too
+    ter: bool = False  # which takes longer than all the other built-in scores together
+    own: Mapping[str, Scorer] = field(default_factory=dict)  # the user's metrics
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A system's translations of a corpus, and their scores. Validation, tests and nmt-evaluate all score here."""
+
     corpus: Corpus
     hypotheses: list[str]
-    config: BleuConfig
+    scoring: Scoring
     target_lang: str | None
-    cased: bool = False  # whether the cased scores are wanted too
     loss: float | None = None  # per reference token
     gap_hypotheses: dict[int, str] = field(default_factory=dict)  # for the corpus's gaps, which are not scored
     cut_rows: list[int] = field(default_factory=list)  # whose translations reached the length limit
-    counted: dict[str, np.ndarray] | None = None  # the `counts`, where torchmetrics has them already
 
     @classmethod
-    def of(
-        cls, corpus: Corpus, outputs: Iterable[Output], config: BleuConfig, target_lang: str | None, cased: bool
-    ) -> Self:
-        """Of those pairs of the corpus that have an output."""
+    def of(cls, held_out: HeldOut, outputs: Iterable[Output], scoring: Scoring) -> Self:
+        """Evaluates those pairs of the corpus that have an output."""
         outputs = sorted(outputs, key=lambda output: output.row)
-        counts = [output.counts for output in outputs if output.counts]
         return cls(
-            corpus.select([output.row for output in outputs]),
+            held_out.corpus.select([output.row for output in outputs]),
             [output.hypothesis for output in outputs],
-            config,
-            target_lang,
-            cased,
+            scoring,
+            held_out.direction.codes[1],
             loss=sum(output.loss for output in outputs) / max(sum(output.tokens for output in outputs), 1),
             cut_rows=[row for row, output in enumerate(outputs) if output.cut_short],
-            counted={name: np.stack([by_name[name] for by_name in counts]) for name in counts[0]} if counts else None,
         )
 
     @cached_property
     def scorers(self) -> dict[str, Scorer]:
-        return sacrebleu_scorers(self.config, self.target_lang, self.corpus.targets, self.cased)
+        built_in = sacrebleu_scorers(self.scoring.bleu, self.target_lang, self.corpus.targets, self.scoring.cased)
+        return {name: x for name, x in built_in.items() if self.scoring.ter or name != "ter"} | dict(self.scoring.own)
 
     @cached_property
     def counts(self) -> dict[str, np.ndarray]:
-        """Each scorer's, by sentence."""
-        if self.counted:
-            return self.counted
-        return {name: scorer.counts(self.hypotheses, self.corpus.references) for name, scorer in self.scorers.items()}
+        """Each scorer's counts, by sentence."""
+        texts = self.hypotheses, self.corpus.references, self.corpus.sources
+        return {name: scorer.counts(*texts) for name, scorer in self.scorers.items()}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The scores to print, each with its label."""
+        return names_to_print(self.scores, self.scoring.bleu.lowercase, self.scoring.own)
 
     @cached_property
     def main_scores(self) -> dict[str, float]:
-        """Those that training follows, which leave out ROUGE."""
+        """The scores that training follows, which leave out ROUGE."""
         scores = {name: scorer.score(self.counts[name]) for name, scorer in self.scorers.items()}
         for name, counted_by in LENGTH_RATIOS.items():
             scores[name] = length_ratio(self.counts[counted_by].sum(axis=0).tolist())
@@ -85,7 +102,7 @@ class Evaluation:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        return self.main_scores | rouge(self.hypotheses, self.corpus.references, self.config.lowercase)
+        return self.main_scores | rouge(self.hypotheses, self.corpus.references, self.scoring.bleu.lowercase)
 
     @property
     def signatures(self) -> dict[str, str]:
@@ -101,11 +118,14 @@ class Evaluation:
     def summary(self) -> list[str]:
         return [
             f"  {label:<15}{self.scores[name]:7.2f}  {self.signatures.get(name, '')}".rstrip()
-            for name, label in names_to_print(self.scores, self.config.lowercase).items()
+            for name, label in self.labels.items()
         ]
 
     def write(self, folder: Path) -> None:
-        """Where lines of the input were skipped, a scorer that reads that input needs a line for each of them too."""
+        """Writes the sources, the references, the output and its counts.
+
+        If lines of the input were skipped, a further file has an output for each line, as a shared task's scorer needs.
+        """
         self.corpus.write(folder, self.hypotheses)
         StoredOutput(folder).keep_counts({self.signatures[name]: counts for name, counts in self.counts.items()})
         if self.gap_hypotheses:
@@ -114,7 +134,7 @@ class Evaluation:
             write_lines(folder / "hypotheses.aligned.txt", lines)
 
     def samples(self, typical: bool = False) -> list[str]:
-        """As lines for reading: the first five sentences, or five around the median chrF."""
+        """Returns lines to read: the first five sentences, or five around the median chrF."""
         rows = list(range(len(self.corpus)))
         if typical:
             rows.sort(key=lambda row: self.scorers["chrf"].score(self.counts["chrf"][row]))
@@ -126,27 +146,13 @@ class Evaluation:
         return lines
 
 
-class HeldOut(NamedTuple):
-    """A corpus to score. Only the main one has no name."""
-
-    name: str
-    corpus: Corpus
-    direction: Direction
-
-
 class ReferencedBatch:
-    """Not a dataclass, which Lightning would search through and rebuild at every step."""
+    """A batch of a validation or test set. It is no dataclass, which Lightning would rebuild at every step."""
 
     def __init__(self, held_out: HeldOut, text: TextBatch | None) -> None:
         self.held_out = held_out  # where it comes from
         self.text = text  # None for a rank that has no share, which must still take part in summing the scores
         self.for_display = False  # whether training draws an attention map from it
-
-    @property
-    def references(self) -> list[list[str]]:
-        """A list for each reference, as in a `Corpus`."""
-        rows = self.text.rows if self.text else []
-        return [[lines[row] for row in rows] for lines in self.held_out.corpus.references]
 
 
 def held_out_batches(tokenizers: Tokenizers, held_out: HeldOut, width: int, device: str) -> list[TextBatch]:
@@ -154,13 +160,12 @@ def held_out_batches(tokenizers: Tokenizers, held_out: HeldOut, width: int, devi
     return text_batches(tokenizers, corpus.sources, corpus.targets, width, device, to=direction.target)
 
 
-def outputs_of(
-    engine: Engine, decoding: Decoding, batch: TextBatch, kept: list[Ranked], search: SearchConfig
-) -> list[Output]:
-    """Each sentence's translation as text, with the loss of its first reference."""
+def searched_outputs(engine: Engine, batch: TextBatch, search: SearchConfig) -> list[Output]:
+    """Translates a batch, and computes the loss of each sentence's first reference."""
     assert batch.target is not None
-    translations = engine.spell_out(decoding, batch, kept, search)
-    losses = (-force(decoding, batch.target, batch.source.shape[1])[0]).tolist()
+    with engine.backend.encoded(batch.source) as decoding:
+        translations = engine.spell_out(decoding, batch, engine.search(decoding, batch, search), search)
+        losses = (-force(decoding, batch.target, batch.source.shape[1])[0]).tolist()
     token_counts = (batch.target != PAD).sum(axis=1).tolist()
     return [
         Output(row, best.text, loss, tokens, best.cut_short)
@@ -168,29 +173,26 @@ def outputs_of(
     ]
 
 
-def searched_outputs(engine: Engine, batch: TextBatch, search: SearchConfig) -> list[Output]:
-    with engine.backend.encoded(batch.source) as decoding:
-        return outputs_of(engine, decoding, batch, engine.search(decoding, batch, search), search)
-
-
 def translated(engine: Engine, sources: list[str], search: SearchConfig, to: str | None = None) -> list[str]:
-    """With no warning about any one line."""
+    """Returns each source's best translation, with no warning about any one line."""
     return [best.text for (best,) in engine.translate_all(sources, search, to=to)]
 
 
 def evaluate(
-    engine: Engine, held_out: HeldOut, search: SearchConfig, bleu: BleuConfig, is_baseline: bool = False
+    engine: Engine, held_out: HeldOut, search: SearchConfig, scoring: Scoring, is_baseline: bool = False
 ) -> Evaluation:
+    """Translates a corpus, and evaluates the output."""
     batches = held_out_batches(engine.tokenizers, held_out, search.width, engine.backend.device_type)
     outputs = [output for batch in batches for output in searched_outputs(engine, batch, search)]
-    cased = not engine.tokenizers.target.lowercase
-    evaluation = Evaluation.of(held_out.corpus, outputs, bleu, held_out.direction.codes[1], cased)
+    evaluation = Evaluation.of(held_out, outputs, replace(scoring, cased=not engine.tokenizers.target.lowercase))
     warn_of_cut_outputs(evaluation, is_baseline)
     return with_gaps_translated(evaluation, engine, held_out, search)
 
 
 def with_gaps_translated(evaluation: Evaluation, engine: Engine, held_out: HeldOut, search: SearchConfig) -> Evaluation:
-    gaps = held_out.corpus.gaps
+    """Adds translations of the input's skipped lines, which are written but not scored."""
+    if not (gaps := held_out.corpus.gaps):
+        return evaluation
     unscored = translated(engine, list(gaps.values()), search, held_out.direction.target)
     return replace(evaluation, gap_hypotheses=dict(zip(gaps, unscored, strict=True)))
 

@@ -12,7 +12,7 @@ import numpy as np
 from nmt.config.schema import Config, SearchConfig
 from nmt.corpus.pairs import Seen
 from nmt.evaluation.outputs import Evaluation
-from nmt.evaluation.scores import names_to_print, sacrebleu_command, words
+from nmt.evaluation.scores import sacrebleu_command, words
 from nmt.evaluation.significance import Resampled, resample_count
 from nmt.evaluation.verdict import Verdict
 from nmt.inference.engine import Engine, Translation
@@ -20,6 +20,7 @@ from nmt.pages import attention_table, render
 from nmt.storage import write_text
 from nmt.text import UNK
 from nmt.text.languages import writing_direction
+from nmt.text.loops import loops
 from nmt.text.tokenizers import Tokenizer
 
 _LENGTH_GROUPS = 6
@@ -61,7 +62,7 @@ def write_report(
     verdict: Verdict | None,
     warnings: list[str],
 ) -> dict[str, float]:
-    """Gives the figures that it worked out, for metrics.json."""
+    """Writes the report, and returns the figures that it worked out, for metrics.json."""
     evaluation, baseline_evaluation, model = system.evaluation, baseline.evaluation if baseline else None, system.model
     corpus, chrf = evaluation.corpus, sentence_chrf(evaluation)
     split = model.engine.tokenizers.source.split if model else words
@@ -94,7 +95,7 @@ def write_report(
         "seen": seen.astype(int).tolist(),
         "baseline": baseline_evaluation
         and {"outputs": baseline_evaluation.hypotheses, "chrf": sentence_chrf(baseline_evaluation)},
-        "lowercase": evaluation.config.lowercase,
+        "lowercase": evaluation.scoring.bleu.lowercase,
     }
     page = render(
         "evaluation/report.html",
@@ -103,13 +104,13 @@ def write_report(
         data_name=data_name,
         direction=" → ".join(map(str, languages)) if all(languages) else "",
         verdict=verdict,
-        score_names=names_to_print(evaluation.scores, evaluation.config.lowercase),
+        score_names=evaluation.labels,
         figures=figures,
         resamples=resample_count(len(corpus)),
         by_length=bleu_by_group(length_masks(lengths), evaluation, baseline_evaluation),
         by_novelty=bleu_by_group({"unseen": ~seen, "seen": seen} if trained else {}, evaluation, baseline_evaluation),
         warnings=warnings,
-        command=sacrebleu_command(evaluation.config, evaluation.scorers["bleu"], len(corpus.references)),
+        command=sacrebleu_command(evaluation.scoring.bleu, evaluation.scorers["bleu"], len(corpus.references)),
         maps=attention_samples(model, evaluation, lengths, chrf) if model else [],
         attention_table=attention_table,
         sentences=sentences,
@@ -127,7 +128,7 @@ class Group:
 
 
 def statistics(system: Evaluation, baseline: Evaluation | None) -> dict[str, float]:
-    """Half-widths of the 95% intervals and, with a baseline, its scores."""
+    """Returns the half-widths of the 95% intervals and, with a baseline, its scores."""
     figures = {f"baseline_{name}": score for name, score in baseline.scores.items()} if baseline else {}
     for name, metric in system.scorers.items():
         figures[f"{name}_ci95"] = Resampled.of(metric, system.counts[name]).half_interval
@@ -137,7 +138,7 @@ def statistics(system: Evaluation, baseline: Evaluation | None) -> dict[str, flo
 
 
 def length_masks(lengths: np.ndarray) -> dict[str, np.ndarray]:
-    """Groups of about equal size."""
+    """Groups the sentences by length, into groups of about equal size."""
     tops = np.unique(np.quantile(lengths, np.linspace(0, 1, _LENGTH_GROUPS + 1)[1:], method="lower"))
     lows = [lengths.min(), *(tops[:-1] + 1)]
     return {
@@ -163,21 +164,13 @@ def unknown_rate(tokenizer: Tokenizer, sentences: list[str]) -> float:
 
 
 def repetition_rate(evaluation: Evaluation) -> float:
-    """The percentage of outputs that say some run of three words twice, and more often than any reference does."""
-
-    def runs(line: str) -> Counter[tuple[str, ...]]:
-        words = evaluation.scorers["bleu"].words(line)
-        return Counter(zip(words, words[1:], words[2:], strict=False))
-
-    def repeats(output: str, *references: str) -> bool:
-        allowed = max(count for line in references for count in (1, *runs(line).values()))
-        return max(runs(output).values(), default=0) > allowed
-
-    return 100 * float(np.mean(list(map(repeats, evaluation.hypotheses, *evaluation.corpus.references))))
+    """Returns the percentage of outputs that loop, as judged against their references."""
+    rows = zip(evaluation.hypotheses, *evaluation.corpus.references, strict=True)
+    return 100 * float(np.mean([loops(*(words(line.lower()) for line in row)) for row in rows]))
 
 
 def lost_numbers(evaluation: Evaluation) -> tuple[int, int]:
-    """Of the numbers that both the source and the reference have: how many the output lacks, and how many there are."""
+    """Counts the numbers that both the source and the reference have: those that the output lacks, and all."""
     lost = total = 0
     for lines in zip(evaluation.corpus.sources, evaluation.corpus.targets, evaluation.hypotheses, strict=True):
         source, reference, output = (Counter(re.sub(r"\D", "", n) for n in _NUMBER.findall(line)) for line in lines)
@@ -186,7 +179,7 @@ def lost_numbers(evaluation: Evaluation) -> tuple[int, int]:
 
 
 def missing_and_extra(evaluation: Evaluation) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
-    """The commonest words that every reference has and the output lacks, and that only it has, with their rows."""
+    """Returns the commonest words that the output lacks, and that only it has, each with its rows."""
     words = evaluation.scorers["bleu"].words
     missing, extra = defaultdict(list), defaultdict(list)
     for row, (hypothesis, *given) in enumerate(zip(evaluation.hypotheses, *evaluation.corpus.references, strict=True)):
@@ -210,7 +203,7 @@ def sentence_chrf(evaluation: Evaluation) -> list[float]:
 def attention_samples(
     model: LoadedModel, system: Evaluation, lengths: np.ndarray, chrf: list[float]
 ) -> list[tuple[int, Translation]]:
-    """Rows from the best translated to the worst, among the longer sentences that fit a screen."""
+    """Translates a few rows with attention, from the best to the worst, among the longer ones that fit a screen."""
     rows = np.flatnonzero(lengths <= _LONGEST_MAPPED)
     if not len(rows):
         rows = np.array([lengths.argmin()])

@@ -1,22 +1,26 @@
-"""Scores from 0 to 100, against raw references. BLEU and chrF are sacrebleu's.
+"""Scores from 0 to 100, against raw references. BLEU, chrF and TER are sacrebleu's.
 
 Nothing here needs torch, so a file of translations is scored without it.
 """
 
+import json
 import math
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import regex
 from rapidfuzz.distance import LCSseq
-from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.metrics.base import Metric as SacreBleuMetric
 
+from nmt.config.building import build_function
 from nmt.config.schema import BleuConfig
-from nmt.messages import InputError
+from nmt.config.targets import TARGET
+from nmt.messages import InputError, one_line
 from nmt.text.languages import UNSPACED, letters_of, main_script, script_of
 
 # By script. sacrebleu's own choice for Japanese and Korean needs MeCab, and a score should not depend on what is
@@ -37,6 +41,7 @@ SCORE_NAMES = {
     "chrf_cased": "cased chrF",
     "chrfpp": "chrF++",
     "chrfpp_cased": "cased chrF++",
+    "ter": "TER",
     "rouge1": "ROUGE-1",
     "rouge2": "ROUGE-2",
     "rougeL": "ROUGE-L",
@@ -44,7 +49,7 @@ SCORE_NAMES = {
     "length_ratio": "length in words",
     "length_ratio_chars": "length in chars",
 }
-LOWER_IS_BETTER = {"loss", "perplexity"}
+_LOWER_IS_BETTER = ("ter", "loss", "perplexity")
 
 
 def length_ratio(summed_counts: Sequence[int]) -> float:
@@ -56,11 +61,13 @@ class Scorer:
     """One of sacrebleu's scores, as counts by sentence, which add up exactly over any grouping."""
 
     def __init__(self, metric: SacreBleuMetric) -> None:
-        self.metric = metric
+        self.metric, self.higher_is_better = metric, not isinstance(metric, TER)
         self.no_counts = np.zeros_like(metric._extract_corpus_statistics(["a"], [["a"]])[0])  # of no sentence
 
-    def counts(self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
-        """[sentences, counts]"""
+    def counts(
+        self, hypotheses: Sequence[str], references: Sequence[Sequence[str]], sources: Sequence[str] = ()
+    ) -> np.ndarray:
+        """Returns [sentences, counts]. `references` has a list for each reference, as long as `hypotheses`."""
         if any(len(lines) != len(hypotheses) for lines in references):  # sacrebleu would cut them short in silence
             raise ValueError("There must be as many references as hypotheses")
         counts = self.metric._extract_corpus_statistics(hypotheses, references) if hypotheses else []
@@ -70,18 +77,68 @@ class Scorer:
         return self.metric._compute_score_from_stats(counts.reshape(-1, len(self.no_counts)).sum(axis=0).tolist()).score
 
     def scores(self, totals: np.ndarray) -> np.ndarray:
-        """For many rows of summed counts at once."""
+        """Returns the score of each row of summed counts."""
         if isinstance(self.metric, BLEU | CHRF) and totals.all():  # else a formula has special cases
             return _bleu(totals) if isinstance(self.metric, BLEU) else _chrf(totals, self.metric.beta)
         return np.array([self.score(row) for row in totals])
 
     def words(self, line: str) -> list[str]:
-        """As the metric sees them."""
+        """Returns the line's words, as the metric sees them."""
         return self.metric._preprocess_segment(line).split()
 
     def signature(self, references: int) -> str:
         self.metric.num_refs = references
         return str(self.metric.get_signature())
+
+
+class OwnScorer(Scorer):
+    """The user's metric. Its counts are each sentence's score and a 1, so that the corpus gets their mean."""
+
+    def __init__(self, name: str, function: Callable[..., Any], description: str = "") -> None:
+        self._key, self._function, self._description = f"metrics.{name}", function, description
+        unbound = getattr(function, "func", function)  # a function comes with its arguments bound
+        self.higher_is_better = bool(getattr(unbound, "higher_is_better", True))
+        self.no_counts = np.zeros(2)
+
+    def __deepcopy__(self, _: Any) -> Self:
+        return self  # averaging copies the whole module, and a learnt metric may take gigabytes
+
+    def counts(
+        self, hypotheses: Sequence[str], references: Sequence[Sequence[str]], sources: Sequence[str] = ()
+    ) -> np.ndarray:
+        by_sentence = [list(lines) for lines in zip(*references, strict=True)]
+        returned = self._function(list(sources), list(hypotheses), by_sentence) if hypotheses else []
+        try:
+            scores = np.array([float(score) for score in returned])
+        except (TypeError, ValueError):
+            scores = None
+        if scores is None or len(scores) != len(hypotheses) or not np.isfinite(scores).all():
+            cause = f"{self._key} must return a number for each of the {len(hypotheses):,} sentences"
+            raise InputError(f"{cause}, not {one_line(repr(returned)):.60}", key=self._key)
+        return np.column_stack([scores, np.ones(len(scores))])
+
+    def score(self, counts: np.ndarray) -> float:
+        total, sentences = counts.reshape(-1, 2).sum(axis=0).tolist()
+        return total / max(sentences, 1)
+
+    def scores(self, totals: np.ndarray) -> np.ndarray:
+        return totals[:, 0] / totals[:, 1]
+
+    def signature(self, references: int) -> str:
+        return f"nrefs:{references}|{self._description}"
+
+
+def own_scorers(metrics: Mapping[str, Any]) -> dict[str, Scorer]:
+    """Builds the scorers that the `metrics.*` settings name."""
+    scorers: dict[str, Scorer] = {}
+    for name, settings in metrics.items():
+        key = f"metrics.{name}"
+        if name in (*SCORE_NAMES, "loss", "samples", "attention") or name.startswith("best_") or "signature" in name:
+            raise InputError(f"{key} has the name of one of nmt's own scores", key=key, remedy="choose another")
+        if settings:
+            arguments = (f"{x}:{json.dumps(value)}" for x, value in settings.items() if x != TARGET)
+            scorers[name] = OwnScorer(name, build_function(key, settings), "|".join([settings[TARGET], *arguments]))
+    return scorers
 
 
 def _bleu(totals: np.ndarray) -> np.ndarray:
@@ -98,7 +155,7 @@ def _chrf(totals: np.ndarray, beta: float) -> np.ndarray:
 def sacrebleu_scorers(
     config: BleuConfig, target_lang: str | None, references: Sequence[str] = (), cased: bool = False
 ) -> dict[str, Scorer]:
-    """The scores of every validation, test and evaluation, by name. A new one goes here.
+    """Returns the built-in scorers, by name.
 
     BLEU's tokeniser follows the script: the language's if that needs one of its own, and else the references'.
     """
@@ -109,7 +166,9 @@ def sacrebleu_scorers(
         try:
             return Scorer(BLEU(lowercase=lowercase, tokenize=tokenize, force=True))
         except (RuntimeError, ImportError, OSError) as error:
-            raise InputError(f"bleu.tokenize={tokenize} cannot be used: {' '.join(str(error).split())}") from error
+            raise InputError(
+                f"bleu.tokenize={tokenize} cannot be used: {one_line(error)}", key="bleu.tokenize"
+            ) from error
 
     scorers = {}
     cases = {"": config.lowercase, "_cased": False} if cased else {"": config.lowercase}
@@ -117,11 +176,13 @@ def sacrebleu_scorers(
         scorers[f"bleu{suffix}"] = bleu(lowercase)
         scorers[f"chrf{suffix}"] = Scorer(CHRF(lowercase=lowercase))
         scorers[f"chrfpp{suffix}"] = Scorer(CHRF(lowercase=lowercase, word_order=2))
-    return scorers
+    unspaced = tokenize in ("zh", "char", "ja-mecab")
+    ter = TER(normalized=unspaced, asian_support=unspaced, case_sensitive=not config.lowercase)
+    return scorers | {"ter": Scorer(ter)}
 
 
 def sacrebleu_command(config: BleuConfig, bleu: Scorer, references: int) -> str:
-    """Gives the same BLEU and chrF, in a folder that holds an evaluation's text files."""
+    """Returns the command that gives the same BLEU and chrF, in a folder with an evaluation's text files."""
     files = ["references.txt", *(f"references{number}.txt" for number in range(2, references + 1))]
     tokenize = tokenizer_in(bleu.signature(references))
     case = " -lc --chrf-lowercase" if config.lowercase else ""
@@ -129,18 +190,18 @@ def sacrebleu_command(config: BleuConfig, bleu: Scorer, references: int) -> str:
 
 
 def tokenizer_in(signature: str) -> Any:
-    """The `bleu.tokenize` that a signature of BLEU names."""
+    """Returns the `bleu.tokenize` that a signature of BLEU names."""
     named = regex.search(r"tok:(\w+(-mecab)?)", signature)
     return named and named[1]
 
 
 def words(line: str) -> list[str]:
-    """In a script without spaces, each character counts as one."""
+    """Returns a line's words. In a script without spaces, each character counts as one."""
     return _WORD.findall(line)
 
 
 def rouge(hypotheses: Sequence[str], references: Sequence[Sequence[str]], lowercase: bool) -> dict[str, float]:
-    """The mean over sentences, each against its best reference."""
+    """Returns ROUGE-1, -2 and -L: the mean over sentences, each against its best reference."""
     scores = []
     for lines in zip(hypotheses, *references, strict=True):
         output, *others = (words(line.lower() if lowercase else line) for line in lines)
@@ -149,35 +210,48 @@ def rouge(hypotheses: Sequence[str], references: Sequence[Sequence[str]], lowerc
 
 
 def _f_scores(a: list[str], b: list[str]) -> list[float]:
-    """Twice what two sentences share over what they hold: in words, pairs of words, and words in the same order."""
+    """Returns the F-scores of two sentences' words, pairs of words, and words in the same order."""
     units: list[tuple[Counter[Any], Counter[Any]]]
     units = [(Counter(a), Counter(b)), (Counter(pairwise(a)), Counter(pairwise(b)))]
     scores = [2 * (x & y).total() / max(x.total() + y.total(), 1) for x, y in units]
     return [*scores, 2 * LCSseq.similarity(a, b) / max(len(a) + len(b), 1)]
 
 
-def merit(tag: str, score: float) -> float:
-    """The score, with the sign that makes more better."""
-    return -score if tag.rpartition("/")[2] in LOWER_IS_BETTER else score
+@dataclass(frozen=True)
+class Ranking:
+    """Orders results by one score, such as `val/bleu`."""
+
+    tag: str
+    lower_is_better: bool
+
+    @classmethod
+    def of(cls, tag: str, own_lower_is_better: Collection[str] = ()) -> Self:
+        """`own_lower_is_better` names those of the user's metrics of which less is better."""
+        return cls(tag, tag.rpartition("/")[2] in (*_LOWER_IS_BETTER, *own_lower_is_better))
+
+    def value(self, score: float) -> float:
+        """Returns the score, with the sign that makes more better."""
+        return -score if self.lower_is_better else score
+
+    def key(self, scores: Mapping[str, float]) -> RankingKey:
+        """Returns a key that is higher for better scores. Ties fall to chrF and the loss, as BLEU can stay at 0."""
+        return self.value(scores[self.tag]), scores["val/chrf"], -scores["val/loss"]
+
+    def keys(self, history: Sequence[Mapping[str, float]]) -> list[RankingKey]:
+        """Returns the key of each validation that has the score. The first release did not record every score."""
+        return [self.key(entry) for entry in history if self.tag in entry]
 
 
-def ranking_key(scores: Mapping[str, float], tag: str) -> RankingKey:
-    """Higher is better. Ties fall to chrF and then to the loss, since BLEU can stay at 0 while a model learns."""
-    return tuple(merit(name, scores[name]) for name in (tag, "val/chrf", "val/loss"))
-
-
-def ranking_keys(history: Sequence[Mapping[str, float]], tag: str) -> list[RankingKey]:
-    """The first release did not record every score."""
-    return [ranking_key(entry, tag) for entry in history if tag in entry]
-
-
-def names_to_print(present: Container[str], lowercase: bool) -> dict[str, str]:
-    """Without `lowercase` the plain scores are cased already, and the cased ones would only repeat them."""
-    return {key: name for key, name in SCORE_NAMES.items() if key in present and (lowercase or "cased" not in key)}
+def names_to_print(present: Container[str], lowercase: bool, own: Collection[str] = ()) -> dict[str, str]:
+    """Returns each score's label. Without `lowercase` the plain scores are cased, so the cased ones are left out."""
+    names = {key: name for key, name in SCORE_NAMES.items() if key in present and (lowercase or "cased" not in key)}
+    return names | {name: name for name in own}
 
 
 def name_of_tag(tag: str) -> str:
-    return SCORE_NAMES.get(tag.partition("/")[2], "loss")
+    """Returns the label of a score, such as BLEU for `val/bleu` or `bleu`."""
+    name = tag.rpartition("/")[2]
+    return SCORE_NAMES.get(name, name)
 
 
 def score_text(scores: Mapping[str, float], tag: str) -> str:

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nmt.config.schema import Config
 from nmt.evaluation.outputs import Evaluation
-from nmt.evaluation.scores import SCORE_NAMES, merit
+from nmt.evaluation.scores import name_of_tag
 from nmt.evaluation.significance import FEWEST_SENTENCES, SIGNIFICANCE_LEVEL, Resampled, p_text, paired_p_value
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The scores are by their names. They are empty if too few sentences are left to compare on."""
+    """How a system compares with its baseline. The scores are empty if too few sentences are left to compare on."""
 
     judge: str  # the score that decides
+    higher_is_better: bool
     sentences: int
     left_out: int  # because either side has trained on them
     lowercased: bool  # although the scores of the evaluation are cased
@@ -31,14 +31,14 @@ class Verdict:
         if not self.scores:
             return "There is no verdict on the baseline."
         p = self.p_values[self.judge]
-        relation = "is better than" if merit(self.judge, self.gain) > 0 else "is worse than"
+        relation = "is better than" if (self.gain > 0) == self.higher_is_better else "is worse than"
         if p >= SIGNIFICANCE_LEVEL:
             relation = "cannot be told from"
-        return f"The model {relation} the baseline: {self.gain:+.2f} {SCORE_NAMES[self.judge]}, {p_text(p)}."
+        return f"The model {relation} the baseline: {self.gain:+.2f} {name_of_tag(self.judge)}, {p_text(p)}."
 
     @property
     def terms(self) -> list[str]:
-        """How it departs from the scores on all sentences."""
+        """Sentences that say how the verdict departs from the scores on all pairs."""
         total = self.sentences + self.left_out
         if total < FEWEST_SENTENCES:
             return [f"It takes at least {FEWEST_SENTENCES} sentences to tell a difference from chance."]
@@ -66,31 +66,26 @@ class Verdict:
 
 
 def compare(system: Evaluation, baseline: Evaluation, seen: np.ndarray, judge: str) -> Verdict:
-    """`seen` marks the sentences that either has trained on."""
-    lowercased = not system.config.lowercase and not (_writes_capitals(system) and _writes_capitals(baseline))
+    """Compares two systems by the score `judge`, or else by BLEU. `seen` marks the pairs that either has trained on."""
+    scoring, judge = system.scoring, judge if judge in system.scorers else "bleu"
+    lowercased = not scoring.bleu.lowercase and not (_writes_capitals(system) and _writes_capitals(baseline))
     if lowercased:
-        system, baseline = (
-            replace(evaluation, config=replace(evaluation.config, lowercase=True), counted=None)
-            for evaluation in (system, baseline)
-        )
+        bleu = replace(scoring.bleu, lowercase=True)
+        system, baseline = (replace(side, scoring=replace(side.scoring, bleu=bleu)) for side in (system, baseline))
     unseen, left_out = int((~seen).sum()), int(seen.sum())
     scores, baseline_scores, p_values = {}, {}, {}
     if unseen >= FEWEST_SENTENCES:
         for name in filter(baseline.scorers.__contains__, system.scorers):
             ours, theirs = (Resampled.of(system.scorers[name], side.counts[name][~seen]) for side in (system, baseline))
             scores[name], baseline_scores[name], p_values[name] = ours.score, theirs.score, paired_p_value(ours, theirs)
-    return Verdict(judge, unseen, left_out, lowercased, scores, baseline_scores, p_values)
+    higher_is_better = system.scorers[judge].higher_is_better
+    return Verdict(judge, higher_is_better, unseen, left_out, lowercased, scores, baseline_scores, p_values)
 
 
 def _writes_capitals(evaluation: Evaluation) -> bool:
-    """As far as the references have any. A few do not count, since a model may copy them from the source."""
+    """Whether the output has capitals, if the references do. A few do not count, as a model may copy them."""
 
     def with_capitals(lines: list[str]) -> int:
         return sum(line != line.lower() for line in lines)
 
     return with_capitals(evaluation.hypotheses) >= with_capitals(evaluation.corpus.targets) / 10
-
-
-def judging_score(config: Config) -> str:
-    """The score by which a system is called better than its baseline."""
-    return "bleu" if config.select_by == "val/loss" else config.select_by.removeprefix("val/")

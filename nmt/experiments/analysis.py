@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from nmt.evaluation.scores import merit, name_of_tag
+from nmt.evaluation.scores import name_of_tag
 from nmt.evaluation.significance import p_text
 from nmt.experiments.leaderboard import Arm, Entry, Leaderboard, labels_of, texts_of
 from nmt.experiments.table import Column, Table
@@ -32,7 +32,7 @@ class Effect(NamedTuple):
 
 
 def effects(board: Leaderboard) -> list[Effect]:
-    """Each setting's own effect, less what chance would give it (Kelley's ε²), largest first.
+    """Returns each setting's own effect, less what chance would give it (Kelley's ε²), largest first.
 
     After pruning only the first rung has all jobs on equal terms.
     """
@@ -49,7 +49,8 @@ def effects(board: Leaderboard) -> list[Effect]:
             groups.setdefault(name, []).append(score)
         if 1 < len(groups) < len(scores):
             within = sum(np.var(group) * len(group) for group in groups.values()) / (len(scores) - len(groups))
-            means = sorted(((name, statistics.mean(x)) for name, x in groups.items()), key=lambda x: -merit(tag, x[1]))
+            means = [(name, statistics.mean(group)) for name, group in groups.items()]
+            means.sort(key=lambda named: -board.ranking.value(named[1]))
             share = max(1 - float(within) / statistics.variance(scores.values()), 0)
             results.append(Effect(key, share, dict(means)))
     return sorted(results, key=lambda effect: -effect.share)
@@ -66,7 +67,7 @@ def _value_names(entries: list[Entry], key: str) -> list[str]:
 
 @contextmanager
 def curves_figure(board: Leaderboard) -> Iterator[Figure]:
-    """The best arms in colour, with bands of one standard deviation over their seeds, and the others in grey."""
+    """Draws the best arms in colour, with bands of one standard deviation over their seeds, and the others in grey."""
     arms, tag = board.started_arms, board.ranked_by
     named, others = arms[: len(_COLOURS)], arms[len(_COLOURS) :]
     with _figure([arm.label for arm in named]) as figure:
@@ -85,7 +86,10 @@ def curves_figure(board: Leaderboard) -> Iterator[Figure]:
 
 
 def _mean_curve(arm: Arm, key: str, unit: float, tag: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Seeds that validated equally often are averaged in both coordinates. Others end where the shortest does."""
+    """Returns an arm's places, means and deviations.
+
+    Seeds that validated unequally often end where the shortest does.
+    """
     histories = [[point for point in entry.history if tag in point] for entry in arm.entries]
     curves = [np.array([[point[key] / unit, point[tag]] for point in history]) for history in histories]
     if len(set(map(len, curves))) == 1:

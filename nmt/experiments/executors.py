@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from nmt.experiments.leases import Pool, available_cores
 from nmt.experiments.runs import COMMAND, Job, is_first_rank
-from nmt.messages import InputError, extra, short_path
+from nmt.messages import InputError, extra, one_line, short_path
 
 _WATCHED = "NMT_WATCH_PARENT"
 _SECONDS_TO_SAVE = 120
@@ -46,7 +46,7 @@ class LocalAttempt:
         return self._process is None
 
     def poll(self) -> bool:
-        """Starts the job once it can. True when it is over."""
+        """Starts the job once it can, and returns whether it is over."""
         if self._process is None:
             return self._try_to_start()
         if self._process.poll() is None:
@@ -101,12 +101,11 @@ class LocalAttempt:
             number = abs(exit_code) % 128
             name = signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
             return f"killed by {name}" + (", perhaps for lack of memory" if name == "SIGKILL" else "")
-        last_line = folder.log_file.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
-        return folder.status().get("error") or last_line.removeprefix("Error: ") or f"exit status {exit_code}"
+        return folder.status().get("error") or f"exit status {exit_code}; see {short_path(folder.log_file)}"
 
 
 def stop_when_orphaned() -> None:
-    """In the job: its standard input closes when the process that started it dies, however it dies."""
+    """Makes a job stop when its sweep dies, however that dies: its standard input then closes."""
 
     def watch() -> None:
         os.read(0, 1)
@@ -117,11 +116,13 @@ def stop_when_orphaned() -> None:
 
 
 class Cluster:
-    """`settings` are those under hydra.launcher. Jobs go on only while the `heartbeat` file keeps changing."""
+    """Submits jobs through submitit, with the `settings` under hydra.launcher. Its `kind` is slurm or local.
 
-    def __init__(self, settings: dict[str, Any], heartbeat: Path, requeues_typed: bool) -> None:
-        self._settings, self.heartbeat = dict(settings), heartbeat
-        self._kind = "slurm" if self._settings.pop("_target_").endswith("SlurmLauncher") else "local"
+    Jobs go on only while the `heartbeat` file keeps changing.
+    """
+
+    def __init__(self, kind: str, settings: dict[str, Any], heartbeat: Path, requeues_typed: bool) -> None:
+        self._kind, self._settings, self.heartbeat = kind, dict(settings), heartbeat
         self._folder = self._settings.pop("submitit_folder")
         requeues = self._settings.pop("max_num_timeout", None)
         self._options = {"slurm_max_num_timeout": requeues if requeues_typed else _REQUEUES}
@@ -143,13 +144,12 @@ class Cluster:
             executor.update_parameters(**{name: value for name, value in settings.items() if value is not None})
             submitted = executor.submit(_OnNode(job, self.heartbeat))
         except (RuntimeError, ValueError) as error:
-            cause = " ".join(str(error).split())
-            raise InputError(f"The cluster refused the job: {cause}") from error
+            raise InputError(f"The cluster refused the job: {one_line(error)}") from error
         self._in_queue.add(submitted.job_id)
         return ClusterAttempt(job, self, submitted)
 
     def has_ended(self, submitted: Any) -> bool:
-        """submitit takes a job that SLURM has requeued for done, and needs accounting to hear of a cancelled one."""
+        """Whether the job has left the queue. submitit would take a requeued job for done, and miss a cancelled one."""
         if self._kind != "slurm":
             return bool(submitted.done())
         if time.monotonic() - self._looked_at > _SECONDS_BETWEEN_LOOKS:
@@ -162,7 +162,7 @@ class Cluster:
 
 
 class ClusterAttempt:
-    """As `LocalAttempt`, for a job that the cluster starts."""
+    """One job's way from waiting to its end, as `LocalAttempt`, for a job that the cluster starts."""
 
     awaits_device = False
 
@@ -183,7 +183,7 @@ class ClusterAttempt:
             self._submitted.cancel(check=False)
 
     def close(self) -> None:
-        """The cluster ends the job in its own time."""
+        """Does nothing, as the cluster ends the job in its own time."""
 
 
 def _gpus_needed(job: Job) -> int:

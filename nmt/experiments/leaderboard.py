@@ -14,10 +14,12 @@ from typing import Any, Self
 import yaml
 
 from nmt.config.compose import forgiving, load_values
-from nmt.config.overrides import idle_settings, override_key
-from nmt.config.parsing import flatten
-from nmt.config.schema import ADDED, CHANGED_DEFAULTS, NO_EFFECT_ON_RESULTS, BleuConfig, as_list
-from nmt.evaluation.scores import ranking_key, sacrebleu_scorers, tokenizer_in
+from nmt.config.overrides import ignored_settings, override_key
+from nmt.config.parsing import AUTO, flatten
+from nmt.config.schema import NO_EFFECT_ON_RESULTS, BleuConfig, as_list
+from nmt.config.stored import ADDED, defaults_changed_since
+from nmt.config.targets import TARGET_GROUPS
+from nmt.evaluation.scores import Ranking, sacrebleu_scorers, tokenizer_in
 from nmt.evaluation.significance import SIGNIFICANCE_LEVEL, Resampled, paired_p_value
 from nmt.evaluation.stored import StoredOutput
 from nmt.experiments.runs import OUTDATED, RunFolder
@@ -43,7 +45,7 @@ class Entry:
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
-        """Raises if the folder is damaged."""
+        """Reads a folder, and raises if it is damaged."""
         config, status = folder.config(), folder.status()
         if "hypotheses" in config or "checkpoint" in config:
             entry = cls(folder, "evaluated", flatten(config), {}, folder.metrics())
@@ -57,7 +59,7 @@ class Entry:
         if state == "finished" and not metrics:
             raise InputError("cannot read its metrics.json")
         if not metrics and (history := [point for point in status.get("history", []) if tag in point]):
-            best = max(history, key=lambda point: ranking_key(point, tag))
+            best = max(history, key=Ranking.of(tag, status.get("lower_is_better", ())).key)
             metrics = best | {"best_epoch": best["epoch"]}
         entry = cls(folder, state, cls.planned(folder, config, status.get("overrides", [])).settings, status, metrics)
         for point in (metrics, *entry.history):  # wrong types fail here, and not in the middle of the table
@@ -67,9 +69,15 @@ class Entry:
 
     @classmethod
     def planned(cls, folder: RunFolder, config: dict[str, Any], overrides: list[str]) -> Self:
+        """Returns the entry of a job that has not started."""
         typed = {override_key(override): override.partition("=")[2] for override in overrides}
-        left_open = {key: "auto" for key in config.get("auto", []) if key != "select_by"}
-        settings = flatten(config) | left_open | {"experiment": typed.get("experiment")}
+        settings = (
+            flatten(config) | dict.fromkeys(config.get("auto", []), AUTO) | {"experiment": typed.get("experiment")}
+        )
+        for key, value in settings.items():  # a path into a job's own folder does not set it apart from other seeds
+            if isinstance(value, str) and value.startswith(own_folder := str(folder.path.absolute())):
+                is_output = key.startswith(tuple(f"{group}." for group in (*TARGET_GROUPS, "trainer")))
+                settings[key] = "." + value.removeprefix(own_folder) if is_output else value
         return cls(folder, "waiting", settings, {"overrides": overrides}, {})
 
     @property
@@ -79,6 +87,11 @@ class Entry:
     @property
     def overrides(self) -> list[str]:
         return self.status.get("overrides", [])
+
+    @property
+    def release(self) -> str | None:
+        """The version of nmt that it began under. Those before 0.3 did not note it."""
+        return self.status.get("release")
 
     @property
     def rungs(self) -> dict[str, dict[str, float]]:
@@ -96,36 +109,38 @@ class Entry:
 
     @property
     def command(self) -> str:
-        """The one that reproduces it."""
+        """The command that reproduces the run."""
         plugins = f"NMT_PLUGINS={shlex.quote(self.status['plugins'])} " if self.status.get("plugins") else ""
-        overrides = self.overrides if "release" in self.status else self._with_its_releases_defaults()
+        overrides = self._with_its_releases_defaults() if defaults_changed_since(self.release) else self.overrides
         return plugins + command("nmt-train", *overrides)
 
     def values(self, keys: Iterable[str]) -> str:
-        """Equal for equal settings, whether a number was stored as 1 or as 1.0."""
+        """Returns a text that is equal for equal settings, whether a number was stored as 1 or as 1.0."""
         return re.sub(r"\.0(?=[,\]])", "", repr([self.settings.get(key) for key in keys]))
 
     def outputs(self) -> dict[str, StoredOutput]:
-        """On each test set, by the prefix of its tags."""
+        """Returns its output on each test set, by the prefix of that set's tags."""
         root = self.folder.path if self.state == "evaluated" else self.folder.path / "test"
         prefixes = [tag.removesuffix("/bleu_signature") for tag in self.metrics if tag.endswith("/bleu_signature")]
         outputs = {prefix: StoredOutput(root / prefix.partition("/")[2]) for prefix in prefixes}
         return {prefix: output for prefix, output in outputs.items() if output.exists()}
 
     def _with_its_releases_defaults(self) -> list[str]:
+        """Returns its overrides, and further ones for the defaults that have changed since it ran."""
         try:
             today = _todays_values(tuple(x for x in self.overrides if override_key(x) != "seed"))
         except InputError:  # its recipe is not on this machine
             return self.overrides
         settings = flatten(today)
-        keys = sorted(CHANGED_DEFAULTS & self.settings.keys() - ({*today.get("auto", [])} - ADDED.keys()))
+        chosen_by_auto = {*today.get("auto", [])} - ADDED.keys()
+        keys = sorted(defaults_changed_since(self.release) & self.settings.keys() - chosen_by_auto)
         changed = [key for key in keys if settings.get(key) != self.settings[key]]
         added = [f"{key}={'null' if self.settings[key] is None else self.settings[key]}" for key in changed]
-        idle = idle_settings(self.folder.config(), self.overrides + added)
+        ignored = ignored_settings(self.folder.config(), list(map(override_key, self.overrides + added)))
         return [
             override
             for override in self.overrides + added
-            if (key := override_key(override)) not in idle or not (idle[key].misleads or key in changed)
+            if (key := override_key(override)) not in ignored or not (ignored[key].misleads or key in changed)
         ]
 
 
@@ -147,6 +162,8 @@ class Arm:
 
 
 class Leaderboard:
+    """The runs and evaluations under some folders."""
+
     def __init__(self, folders: Sequence[Path]) -> None:
         self.entries: list[Entry] = []  # the runs, best first
         self.evaluations: list[Entry] = []
@@ -156,13 +173,15 @@ class Leaderboard:
                 entry = Entry.read(RunFolder(path))
                 (self.evaluations if entry.state == "evaluated" else self.entries).append(entry)
             except InputError as error:
-                self._damaged.append(f"passed over {path}, which is damaged: {str(error).rpartition(': ')[2]}")
+                self._damaged.append(f"passed over {path}, which is damaged: {error}")
             except (KeyError, TypeError, ValueError, AttributeError) as error:
                 self._damaged.append(f"passed over {path}, which is damaged: {error!r}")
         self._scored = [entry for entry in self.entries if "val/bleu" in entry.metrics]
         self._select_bys = {str(entry.settings["select_by"]) for entry in self._scored}
         agree = len(self._select_bys) == 1 and not self._losses_differ_in_kind()
         self.ranked_by = min(self._select_bys) if agree else "val/bleu"
+        own_lower_is_better = {name for entry in self._scored for name in entry.status.get("lower_is_better", ())}
+        self.ranking = Ranking.of(self.ranked_by, own_lower_is_better)
         self.entries.sort(key=self._rank, reverse=True)
 
     @cached_property
@@ -182,7 +201,10 @@ class Leaderboard:
         return keys
 
     def grouped(self, entries: list[Entry]) -> list[list[Entry]]:
-        """By arm. Runs with one seed and the same settings count once, and an edited corpus makes another arm."""
+        """Groups runs by arm.
+
+        Those with one seed and the same settings count once, and an edited corpus makes another arm.
+        """
         groups: dict[tuple[str, Any], dict[Any, Entry]] = {}
         for entry in entries:
             arm = entry.values(key for key in self.keys if key != "seed"), entry.status.get("split", {}).get("train")
@@ -191,7 +213,7 @@ class Leaderboard:
 
     @cached_property
     def arms(self) -> list[Arm]:
-        """Those with finished runs, best mean first, and then the evaluations."""
+        """The arms that have finished runs, best mean first, and then the evaluations."""
         finished = [entry for entry in self.entries if entry.state == "finished" and self.ranked_by in entry.metrics]
         return self._arms_of(finished) + [Arm(_name_of_evaluation(entry), [entry]) for entry in self.evaluations]
 
@@ -200,7 +222,7 @@ class Leaderboard:
         return self._arms_of([x for x in self.entries if any(self.ranked_by in point for point in x.history)])
 
     def baseline(self, wanted: Sequence[str]) -> Arm | None:
-        """The best arm that has each KEY=VALUE, or that name. Without any, the arm that a grid began with."""
+        """Returns the best arm that has each KEY=VALUE, or that name. Without any, the arm that a grid began with."""
         if not wanted:
             return next((arm for arm in self.arms if any(x.status.get("order") == 0 for x in arm.entries)), None)
         for arm in self.arms:
@@ -213,10 +235,12 @@ class Leaderboard:
         """Whether a paired bootstrap on the validation output fails to tell each run from the first."""
         best, output = self.entries[0], StoredOutput(self.entries[0].folder.validation)
         tied = [False] * len(self.entries)
-        if self.ranked_by == "val/loss" or self.ranked_by not in best.metrics or not output.exists() or not tied[1:]:
+        if self.ranked_by not in best.metrics or not output.exists() or not tied[1:]:
             return tied
         config = BleuConfig(best.settings["bleu.lowercase"], tokenizer_in(best.status.get("signature", "")))
-        scorer = sacrebleu_scorers(config, None, output.corpus.targets)[self.ranked_by.removeprefix("val/")]
+        scorer = sacrebleu_scorers(config, None, output.corpus.targets).get(self.ranked_by.removeprefix("val/"))
+        if not scorer:
+            return tied
         with suppress(InputError):
             leader = Resampled.of(scorer, output.counts(scorer))
             for place, entry in enumerate(self.entries[1:], start=1):
@@ -242,7 +266,7 @@ class Leaderboard:
         return messages
 
     def _rank(self, entry: Entry) -> tuple[float, ...]:
-        return ranking_key(entry.metrics, self.ranked_by) if self.ranked_by in entry.metrics else ()
+        return self.ranking.key(entry.metrics) if self.ranked_by in entry.metrics else ()
 
     def _arms_of(self, entries: list[Entry]) -> list[Arm]:
         groups = sorted(self.grouped(entries), key=lambda group: -statistics.mean(self._rank(x)[0] for x in group))
@@ -256,7 +280,7 @@ class Leaderboard:
         ]
 
     def _losses_differ_in_kind(self) -> bool:
-        """A loss is per token, and a vocabulary that knows few words has an easy time of it."""
+        """Whether runs are ranked by a loss per token although their vocabularies differ, which favours a small one."""
         keys = [f"tokenizer.{name}" for name in ("name", "lowercase", "joint", "min_freq", "vocab_size")]
         sizes = {entry.metrics["data/target_vocab"] for entry in self._scored if "data/target_vocab" in entry.metrics}
         tokenizers = {entry.values(keys) for entry in self._scored}
@@ -274,14 +298,14 @@ def typed_differences(entries: list[Entry]) -> list[str]:
 
 
 def labels_of(entries: list[Entry], keys: list[str], separator: str = ", ") -> list[str]:
-    """As `key=value`, with a group's name where that was typed."""
+    """Labels each entry as `key=value`, with a group's name where that was typed."""
     typed = {setting_key(key): key for entry in entries for key in map(override_key, entry.overrides)}
     parts = [[f"{typed.get(key, key)}={text}" for text in texts_of(entries, key)] for key in keys]
     return [separator.join(part[place] for part in parts) for place in range(len(entries))]
 
 
 def texts_of(entries: list[Entry], key: str) -> list[str]:
-    """Each one's value, as briefly as keeps different values apart."""
+    """Returns each entry's value, as briefly as keeps different values apart."""
     values = [entry.settings.get(key) for entry in entries]
     distinct = len({entry.values([key]) for entry in entries})
     for detail in range(1, 16):
@@ -317,7 +341,7 @@ def _has_setting(entry: Entry, text: str) -> bool:
 
 
 def _name_of_evaluation(entry: Entry) -> str:
-    """Its folder's, if the user has named that."""
+    """Returns the name of its folder if the user chose that, and otherwise of what it evaluated."""
     if not _UNNAMED_FOLDER.fullmatch(name := entry.folder.path.resolve().name):
         return name
     systems = as_list(entry.settings.get("hypotheses") or entry.settings["checkpoint"])
@@ -333,6 +357,6 @@ def _result_folders(folder: Path) -> Iterator[Path]:
         skipped = {OUTDATED}
         if holds_results:  # below a run lie its own parts, but it may also be where other runs were put
             run = RunFolder(Path(root))
-            parts = run.back_translation, run.distillation, run.best.parent, run.validation
+            parts = run.back_translation, run.distillation, run.best.parent, run.validation, run.code
             skipped |= {"test", *(part.name for part in parts)}
         inner[:] = sorted(name for name in inner if name not in skipped and not name.startswith(SHARED_PREFIX))

@@ -7,31 +7,38 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nmt.config.choices import keys_in_files
-from nmt.config.overrides import idle_settings, override_key
+from nmt.config.choices import typed_keys
+from nmt.config.overrides import IgnoredSetting, ignored_settings, override_key
 from nmt.config.parsing import assign
-from nmt.config.schema import ADDED, CHANGED_DEFAULTS, identity
+from nmt.config.stored import ADDED, defaults_changed_since, identity
+from nmt.experiments.inputs import changed_inputs
 from nmt.experiments.leaderboard import Entry, labels_of, setting_key, typed_differences
-from nmt.experiments.runs import OUTDATED, Job, RunFolder, changed_input, say
+from nmt.experiments.runs import OUTDATED, Job, RunFolder, say
 from nmt.messages import InputError
 
 _LONGEST_NAME = 160
 
 
 class Request(NamedTuple):
+    """The settings of one job, as Hydra has composed them."""
+
     values: dict[str, Any]
     overrides: list[str]
+    error: InputError | None = None  # what is wrong with the settings
 
 
 def plan_jobs(sweep: Path, requests: Sequence[Request], swept_keys: list[str], stored: list[Entry]) -> list[Job]:
-    """A folder is named for people by all that sets its job apart, and for a later sweep by a hash of all settings."""
-    drafts = [Entry.planned(RunFolder(sweep), *request) for request in requests]
+    """Returns a job for each request.
+
+    Its folder is named for people by all that sets it apart, and for a later sweep by a hash of all its settings.
+    """
+    drafts = [Entry.planned(RunFolder(sweep), request.values, request.overrides) for request in requests]
     keys = list(dict.fromkeys([*map(setting_key, swept_keys), *typed_differences([*drafts, *stored])]))
     labels = labels_of([*drafts, *stored], keys, separator=",")
     by_identity = {path.name.rpartition("-")[2]: path for path in sorted(sweep.glob("*-*"), reverse=True)}
-    earlier = [entry for entry in stored if "release" not in entry.status]  # which those before 0.3 did not note
+    earlier = [entry for entry in stored if defaults_changed_since(entry.release)]
     jobs = []
-    for (values, overrides), label in zip(requests, labels, strict=False):
+    for (values, overrides, _), label in zip(requests, labels, strict=False):
         if identity(values) not in by_identity:
             values = _as_an_earlier_release_began_it(values, overrides, earlier)
         name = re.sub(r"[^\w.,=+-]+", "_", label).encode()[:_LONGEST_NAME].decode(errors="ignore") or "job"
@@ -40,18 +47,21 @@ def plan_jobs(sweep: Path, requests: Sequence[Request], swept_keys: list[str], s
     return jobs
 
 
-def refuse_idle_keys(requests: Sequence[Request], swept_keys: list[str]) -> None:
-    """A typed key that has no effect in any job is refused, where that would mislead."""
-    idle = [idle_settings(values, [*overrides, *keys_in_files(overrides)]) for values, overrides in requests]
-    for key, (reason, misleads) in idle[0].items():
-        if all(key in others for others in idle) and (misleads or key in swept_keys):
-            raise InputError(f"{key} has no effect {reason}, so its jobs would all be the same run")
+def refuse_ignored_keys(requests: Sequence[Request], swept_keys: list[str], has_gpus: bool) -> None:
+    """Refuses a typed key that has no effect in any job, if it is swept or would mislead."""
+    ignored = [ignored_settings(values, typed_keys(overrides)) for values, overrides, _ in requests]
+    for request, in_job in zip(requests, ignored, strict=True):
+        if not has_gpus or request.values["trainer"].get("accelerator") in ("cpu", "mps"):
+            in_job["speed.cuda_graphs"] = IgnoredSetting("without a GPU")
+    for key, (reason, misleads) in ignored[0].items():
+        if all(key in others for others in ignored) and (misleads or key in swept_keys):
+            raise InputError(f"{key} has no effect {reason}, so its jobs would all be the same run", key=key)
 
 
 def set_aside_if_outdated(job: Job) -> None:
-    """A job whose files have changed runs again. Nothing of it is lost."""
+    """Moves a job whose files have changed to outdated/, so that it runs again and nothing of it is lost."""
     folder = job.folder
-    if not (changed := changed_input(folder)):
+    if not (changed := next(iter(changed_inputs(folder)), None)):
         return
     names = (folder.path.parent / OUTDATED / f"{folder.path.name}.{number}" for number in count(1))
     place = next(name for name in names if not name.exists())
@@ -64,19 +74,20 @@ def set_aside_if_outdated(job: Job) -> None:
 
 
 def _without_misleading(values: dict[str, Any], overrides: list[str]) -> list[str]:
-    """A size that is meant for the sweep's other jobs is no part of the command that reproduces this one."""
-    misleading = [key for key, idle in idle_settings(values, overrides).items() if idle.misleads]
+    """Returns the overrides without those, such as a size, that are meant only for the sweep's other jobs."""
+    ignored = ignored_settings(values, list(map(override_key, overrides)))
+    misleading = [key for key, setting in ignored.items() if setting.misleads]
     return [override for override in overrides if override_key(override) not in misleading]
 
 
 def _as_an_earlier_release_began_it(values: dict[str, Any], overrides: list[str], earlier: list[Entry]) -> Any:
-    """The same command had other defaults then, which its job keeps."""
+    """Returns the settings that the same command gave under an earlier release, if the sweep has that job."""
     typed = set(map(override_key, overrides))
     for entry in earlier:
         if set(map(override_key, entry.overrides)) == typed:
-            former = deepcopy(values)
-            former["auto"] = [key for key in values.get("auto", []) if key not in CHANGED_DEFAULTS & ADDED.keys()]
-            for key in entry.settings.keys() & CHANGED_DEFAULTS - typed - {*former["auto"]}:
+            former, changed = deepcopy(values), defaults_changed_since(entry.release)
+            former["auto"] = [key for key in values.get("auto", []) if key not in changed & ADDED.keys()]
+            for key in entry.settings.keys() & changed - typed - {*former["auto"]}:
                 assign(former, key, entry.settings[key])
             if entry.folder.path.name.endswith(f"-{identity(former)}"):
                 say(entry.folder, "began under an earlier release, and keeps that one's defaults")

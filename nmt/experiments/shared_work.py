@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import pickle
 import shutil
 import tempfile
@@ -24,7 +25,7 @@ SHARED_PREFIX = ".shared-"
 
 @contextmanager
 def new_shared_folder(sweep: Path) -> Iterator[Path]:
-    """It is private and new, so its pickles are this command's own, wherever the sweep's folder came from."""
+    """Makes a folder for this command's shared work. It is private and new, so its pickles are this command's own."""
     for left_by_a_kill in sweep.glob(f"{SHARED_PREFIX}*/in-use"):
         with suppress(Timeout, OSError), FileLock(left_by_a_kill, timeout=0):
             shutil.rmtree(left_by_a_kill.parent)
@@ -34,10 +35,10 @@ def new_shared_folder(sweep: Path) -> Iterator[Path]:
 
 
 def once(folder: str | None, key: Any, work: Callable[[], T]) -> T:
-    """What `work` gives, and logs. With a `folder`, only the first job that comes with this `key` does it."""
+    """Returns what `work` gives, and logs what it logs. With a `folder`, only the first job with this `key` does it."""
     if not folder:
         return work()
-    path = Path(folder, hashlib.sha256(repr(key).encode()).hexdigest())
+    path = Path(folder, _name_for(key))
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             with recorded_log() as messages:
@@ -50,3 +51,21 @@ def once(folder: str | None, key: Any, work: Callable[[], T]) -> T:
     for level, message in messages:
         log.log(level, message)
     return result
+
+
+def write_once(folder: str | None, key: Any, path: Path, write: Callable[[Path], None]) -> None:
+    """Has `write` make the file at `path`. The jobs of a sweep that come with the same `key` share one copy on disk."""
+    if not folder:
+        write(path)
+        return
+    shared = Path(folder, f"{_name_for(key)}{path.suffix}")
+    once(folder, (key, path.name), lambda: write(shared))
+    path.unlink(missing_ok=True)
+    try:
+        os.link(shared, path)
+    except OSError:  # this file system has no hard links
+        write(path)
+
+
+def _name_for(key: Any) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()

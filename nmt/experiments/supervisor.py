@@ -1,74 +1,65 @@
-"""The one process that runs a sweep. Hydra only lists the jobs; each job's state is in its own status.json."""
+"""Runs a sweep's jobs to their end, from one process. Each job's state is in its own status.json."""
 
 import logging
-import os
+import math
 import random
-import secrets
-import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from importlib.metadata import version
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
-
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf, open_dict
+from typing import Any
 
 from nmt.config.parsing import flatten
-from nmt.config.schema import DATA_FILE_KEY, as_list, identity
+from nmt.config.schema import DATA_FILE_KEY, as_list
 from nmt.corpus.files import is_present
-from nmt.evaluation.scores import merit, score_text
+from nmt.evaluation.scores import Ranking, score_text
 from nmt.experiments.executors import Cluster, ClusterAttempt, LocalAttempt
 from nmt.experiments.hparams import write_hparams
 from nmt.experiments.leaderboard import Entry, Leaderboard, setting_key
-from nmt.experiments.leases import available_cores
-from nmt.experiments.planning import Request, plan_jobs, refuse_idle_keys, set_aside_if_outdated
-from nmt.experiments.pruning import RUNGS, import_optuna, judge
-from nmt.experiments.runs import Job, reproducing, say
+from nmt.experiments.leases import available_cores, visible_gpus
+from nmt.experiments.planning import Request, plan_jobs, refuse_ignored_keys, set_aside_if_outdated
+from nmt.experiments.pruning import RUNGS, judge
+from nmt.experiments.runs import Job, say
 from nmt.experiments.shared_work import new_shared_folder
-from nmt.messages import InputError, epoch_line, short_path
+from nmt.messages import InputError, epoch_line
 
 log = logging.getLogger(__name__)
 
-_HUGE_LOSS = 1000.0
-_IN_TURN = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
+_WORST_VALUE = -1000.0  # of a failed job, where 0 is not the worst that a score can be
 _NEXT_IN_LINE = 8  # jobs that look for a free device
+_PATIENCE = 3  # seconds without a running job, after which the sweep says what it waits for
 _PAGE_SHARE = 0.05  # of the time, at most, goes into keeping leaderboard.html current
 
 
 class Supervisor:
-    current: ClassVar["Supervisor | None"] = None  # Hydra has no way to hand it from its callback to the task
+    """Plans and runs the jobs of one command. A search hands them over in several batches."""
 
     def __init__(self, folder: Path, swept_keys: list[str], cluster: Cluster | None, is_search: bool) -> None:
         self.folder, self.swept_keys, self.is_search, self._cluster = folder, swept_keys, is_search, cluster
-        self._requests: dict[str, Request] = {}  # these two by their identity, since two may have the same settings
-        self._jobs: dict[str, Job] = {}
+        self._requests: list[Request] = []
+        self._jobs: dict[str, Job] = {}  # by their folders, since two requests may have the same settings
         self._page_is_stale, self._page_due = True, 0.0
 
-    def add(self, values: dict[str, Any], overrides: list[str]) -> "Score":
-        self._requests.setdefault(identity(values), Request(values, reproducing(overrides)))
-        return Score(self, identity(values))
-
-    def run(self) -> None:
-        """Runs the jobs that have been added, until each has finished, failed or been pruned."""
-        requests = {name: request for name, request in self._requests.items() if name not in self._jobs}
-        if not requests:
-            return
-        stored = Leaderboard([self.folder]).entries
-        jobs = plan_jobs(self.folder, list(requests.values()), self.swept_keys, stored)
-        self._jobs |= zip(requests, jobs, strict=True)
+    def plan(self, requests: Sequence[Request]) -> list[Job]:
+        """Returns a job for each request. Bad settings are refused now, unless a search may have drawn them."""
+        for error in (request.error for request in requests if request.error):
+            if not self.is_search or error.key not in (None, *map(setting_key, self.swept_keys)):
+                raise error
+        self._requests += requests
+        jobs = plan_jobs(self.folder, requests, self.swept_keys, Leaderboard([self.folder]).entries)
         if not any(job.folder.last.exists() for job in jobs):  # a stored sweep goes on as it began
-            refuse_idle_keys(list(self._requests.values()), self.swept_keys)
-        method = jobs[0].values["prune"]
-        if method:
-            import_optuna()  # so that its absence is told before any job starts
+            refuse_ignored_keys(self._requests, self.swept_keys, has_gpus=bool(self._cluster or visible_gpus().names))
+        return jobs
+
+    def run(self, jobs: list[Job]) -> None:
+        """Runs the jobs until each has finished, failed or been pruned."""
+        jobs = [job for job in jobs if self._jobs.setdefault(job.path, job) is job]
+        method = jobs[0].values["prune"] if jobs else ""
         rungs = RUNGS[method] if method else ()
         jobs = list(self._unfinished(jobs, bool(method)))
-        self._enlist(jobs, first_number=len(stored))
+        self._enlist(jobs)
         with self._heartbeat(), new_shared_folder(self.folder) as shared:
             jobs = [replace(job, shared_folder=str(shared)) for job in jobs]
             for rung in rungs:
@@ -79,16 +70,19 @@ class Supervisor:
                 jobs = [job for job in jobs if job.folder.state() not in ("finished", "failed", "pruned")]
             self._carry_out(jobs)
 
-    def raise_for_unfinished(self) -> None:
+    def finish(self) -> None:
+        """Writes the leaderboard and the table, and raises if any job has failed."""
+        from nmt.experiments.comparison import Comparison  # only now, to keep the start quick
+
+        Comparison(Leaderboard([self.folder])).write_all(self.folder)
         folders = [job.folder for job in self._jobs.values()]
         if unfinished := [folder for folder in folders if folder.state() not in ("finished", "pruned")]:
             for folder in unfinished:
                 log.error(f"  {folder.path.name}: {folder.status().get('error') or folder.state()}")
             raise InputError(f"{len(unfinished)} of {len(folders)} jobs did not finish; their causes are listed above")
 
-    def score_of(self, name: str) -> float:
-        """More is better. A failure gets the worst score, because raising would end an Optuna study."""
-        job = self._jobs[name]
+    def score_of(self, job: Job) -> float:
+        """Returns a job's score, of which more is better. A failure gets the worst, as raising would end a search."""
         entry = Entry.planned(job.folder, job.values, job.overrides)
         with suppress(InputError):
             entry = Entry.read(job.folder)
@@ -96,10 +90,11 @@ class Supervisor:
         if tag == "val/loss" and any(key.startswith(("tokenizer", "experiment")) for key in self.swept_keys):
             tag = "val/bleu"  # losses do not compare across tokenizers
         if tag in entry.metrics and entry.state != "failed":
-            return merit(tag, entry.metrics[tag])
-        return min(0.0, merit(tag, _HUGE_LOSS))
+            return float(Ranking.of(tag, entry.status.get("lower_is_better", ())).value(entry.metrics[tag]))
+        return 0.0 if tag in ("auto", "val/bleu", "val/chrf", "val/chrfpp") else _WORST_VALUE
 
     def _unfinished(self, jobs: list[Job], pruning: bool) -> Iterator[Job]:
+        """Yields the jobs that still have to run, and refuses any whose corpus is missing."""
         for job in jobs:
             if job.folder.state() != "running":
                 set_aside_if_outdated(job)
@@ -108,13 +103,15 @@ class Supervisor:
                 say(job.folder, f"already {state}")
                 continue
             named = [files for key, files in flatten(job.values).items() if DATA_FILE_KEY.fullmatch(key)]
+            named = [] if job.folder.splits.exists() and job.folder.last.exists() else named  # it has its own pairs
             for location in (location for files in named for location in as_list(files)):
                 if not is_present(location):
                     raise InputError(f"There is no file at {location}")
             yield job
 
-    def _enlist(self, jobs: list[Job], first_number: int) -> None:
+    def _enlist(self, jobs: list[Job]) -> None:
         """Lists the jobs in their folders, and tells TensorBoard what sets all of the sweep's jobs apart."""
+        first_number = len(list(self.folder.glob("*/status.json")))
         for number, job in enumerate(jobs, start=first_number):
             if job.folder.state() not in ("running", "paused"):
                 status: dict[str, Any] = {"state": "waiting", "error": None}
@@ -128,17 +125,24 @@ class Supervisor:
             write_hparams({entry.folder.path: {key: entry.settings.get(key) for key in keys} for entry in logged})
 
     def _carry_out(self, jobs: list[Job]) -> None:
+        """Starts each job as soon as it has a device, and follows them all to their end."""
         watches: list[_Watch] = []
         try:
             for job in jobs:
                 if started := self._attempt(job, len(jobs)):
                     watches.append(started)
+            say_why_at = time.monotonic() + _PATIENCE
             while watches:
                 in_line = [watch for watch in watches if watch.attempt.awaits_device][:_NEXT_IN_LINE]
                 for watch in [watch for watch in watches if not watch.attempt.awaits_device] + in_line:
                     if watch.poll():
                         watches.remove(watch)
                         self._page_is_stale = True
+                if not all(watch.attempt.awaits_device for watch in watches):
+                    say_why_at = time.monotonic() + _PATIENCE
+                elif watches and time.monotonic() > say_why_at:
+                    log.info("Waiting for a GPU or cores, which the jobs of another sweep on this machine hold")
+                    say_why_at = math.inf
                 if watches and self._page_is_stale and time.monotonic() > self._page_due:
                     self._write_page()
                 time.sleep(random.uniform(0.1, 0.2))  # uneven, or two sweeps could forever take one GPU each of two
@@ -169,7 +173,7 @@ class Supervisor:
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:
-        """For the cluster's nodes, which stop their jobs if this process dies."""
+        """Keeps a file changing for the cluster's nodes, which stop their jobs if this process dies."""
         over = threading.Event()
 
         def beat(path: Path) -> None:
@@ -186,21 +190,6 @@ class Supervisor:
             over.set()
             if self._cluster:
                 thread.join()
-
-
-@dataclass(frozen=True)
-class Score:
-    """What the task gives Hydra. Optuna's sweeper lists a batch of trials, and asking for a score runs them."""
-
-    supervisor: Supervisor
-    identity: str
-
-    def __float__(self) -> float:
-        try:
-            self.supervisor.run()
-        except InputError as error:  # the sweeper would take it for a bad score
-            sys.exit(f"Error: {error}")
-        return float(self.supervisor.score_of(self.identity))
 
 
 class _Watch:
@@ -239,45 +228,3 @@ def _fail(job: Job, error: Exception) -> None:
     say(job.folder, f"failed: {error}")
     with suppress(InputError):  # the disk may be the cause
         job.record(state="failed", error=str(error))
-
-
-class StartSweep(Callback):
-    """Hydra calls this before it lists any job."""
-
-    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        try:
-            Supervisor.current = _supervisor_for(config)
-        except (InputError, OSError) as error:  # Hydra would only warn, and go on
-            sys.exit(f"Error: {error}")
-
-
-def _supervisor_for(config: DictConfig) -> Supervisor:
-    if os.name != "posix":
-        raise InputError("A sweep needs Linux or macOS; on Windows, run it in WSL")
-    if config.hydra.sweeper.get("storage") and not version("sqlalchemy").startswith("1."):
-        raise InputError(
-            "hydra.sweeper.storage crashes this Optuna, and is not needed: "
-            "a search resumes when it is run again with the same hydra.sweep.dir"
-        )
-    params = config.hydra.sweeper.get("params") or {}
-    typed = OverridesParser.create().parse_overrides(list(config.hydra.overrides.task))
-    listed = OverridesParser.create().parse_overrides([f"{key}={value}" for key, value in params.items()])
-    swept = [
-        key
-        for key, override in {override.key_or_group: override for override in listed + typed}.items()
-        if override.is_sweep_override()
-    ]
-    if "prune" in swept:
-        raise InputError("prune is for the whole sweep, and takes one value")
-    folder = Path(config.hydra.sweep.dir).expanduser().absolute()
-    OmegaConf.update(config, "hydra.sweep.dir", str(folder).replace("${", r"\${"))
-    folder.mkdir(parents=True, exist_ok=True)
-    cluster = None
-    if "submitit" in config.hydra.launcher._target_:
-        settings: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
-        heartbeat = folder / f".sweep-{secrets.token_hex(4)}"
-        cluster = Cluster(settings, heartbeat, requeues_typed="max_num_timeout" in str(config.hydra.overrides))
-    with open_dict(config.hydra):
-        config.hydra.launcher = {"_target_": _IN_TURN}
-    log.info(f"Sweeping into {short_path(folder)}; to finish it later, add hydra.sweep.dir={short_path(folder)}")
-    return Supervisor(folder, swept, cluster, is_search="BasicSweeper" not in config.hydra.sweeper._target_)

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from nmt.config.schema import BleuConfig
-from nmt.evaluation.scores import SCORE_NAMES, Scorer, merit, name_of_tag, sacrebleu_scorers, tokenizer_in
+from nmt.evaluation.scores import SCORE_NAMES, Ranking, Scorer, name_of_tag, sacrebleu_scorers, tokenizer_in
 from nmt.evaluation.significance import SIGNIFICANCE_LEVEL, Resampled, holm, p_value_over_seeds
 from nmt.evaluation.stored import StoredOutput
 from nmt.experiments.leaderboard import Arm, Entry, Leaderboard
@@ -65,7 +65,7 @@ class Column(NamedTuple):
         return f"{self.test_set} {self.score_name}"
 
     def is_best(self, arm: Arm) -> bool:
-        by_arm = {other: merit(self.score, cell.mean) for other, cell in self.cells.items()}
+        by_arm = {other: Ranking.of(self.score).value(cell.mean) for other, cell in self.cells.items()}
         return len(by_arm) > 1 and by_arm.get(arm) == max(by_arm.values())
 
 
@@ -77,7 +77,7 @@ class _Tested(NamedTuple):
 
 
 class Table:
-    """A test set is known by its references, so outputs share a column whatever name each run gave to it."""
+    """The table. A test set is known by its references, so outputs share a column whatever each run called it."""
 
     def __init__(self, board: Leaderboard, scores: Sequence[str], baseline: Arm | None) -> None:
         self.arms, self.baseline, self._board = board.arms, baseline, board
@@ -97,7 +97,7 @@ class Table:
 
     @cached_property
     def notes(self) -> list[str]:
-        """The caption."""
+        """The sentences of the caption."""
         notes = []
         if any(len(arm.entries) > 1 for arm in self.arms):
             notes.append("Mean ± standard deviation over seeds.")
@@ -115,7 +115,7 @@ class Table:
         return notes + [f"{signature}." for signature in signatures]
 
     def text_rows(self) -> list[list[str]]:
-        """With the header first."""
+        """Returns the cells as text, with the header first."""
         rows = [["arm", "seeds", *(column.title for column in self.columns)]]
         for arm in self.arms:
             seeds = str(len(arm.entries)) if arm.is_trained else "-"
@@ -193,7 +193,10 @@ class Table:
         return by_name
 
     def _columns(self, name: str, tested: list[_Tested], scores: Sequence[str]) -> list[Column]:
-        """All are scored in one way: lower-cased if any was, and split as the first was."""
+        """Returns a test set's columns.
+
+        All outputs are scored in one way: lower-cased if any was, and split as the first was.
+        """
         signatures = [str(each.entry.metrics.get(f"{each.prefix}/bleu_signature")) for each in tested]
         config = BleuConfig(any("case:lc" in signature for signature in signatures), tokenizer_in(signatures[0]))
         scorers = sacrebleu_scorers(config, None, tested[0].output.corpus.targets, cased=True)
@@ -219,7 +222,8 @@ class Table:
             cell = column.cells[arm]
             cell.p_value = p_value
             if p_value < SIGNIFICANCE_LEVEL:
-                cell.mark = "↑" if merit(column.score, cell.mean - column.cells[baseline].mean) > 0 else "↓"
+                gain = Ranking.of(column.score).value(cell.mean - column.cells[baseline].mean)
+                cell.mark = "↑" if gain > 0 else "↓"
 
 
 @lru_cache(maxsize=64)  # the baseline's, which every test needs

@@ -1,8 +1,7 @@
 """Choosing a device and its precision."""
 
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -25,7 +24,7 @@ def trains_on_gpu(config: Config) -> bool:
 
 
 def refuse_unusable_gpu(accelerator: str) -> None:
-    """A sweep, a cluster or the user has given this process a GPU, which it would hold while it trained on the CPU."""
+    """Refuses to train on the CPU while holding a GPU that a sweep, a cluster or the user has given this process."""
     if accelerator != "auto" or torch.cuda.is_available():
         return
     for variable in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
@@ -51,7 +50,7 @@ def describe_device(device: torch.device) -> str:
 
 
 def mapped_device(map_location: Any) -> torch.device:
-    """Where `torch.load` would put a CPU tensor, for any form of its `map_location`."""
+    """Returns where `torch.load` would put a CPU tensor, for any form of its `map_location`."""
     if isinstance(map_location, dict):
         map_location = map_location.get("cpu")
     elif callable(map_location):
@@ -75,15 +74,3 @@ def resolve_precision(precision: str | int, device_type: str) -> str:
 
 def autocast(precision: str, device_type: str) -> AbstractContextManager[Any]:
     return torch.autocast(device_type, _MIXED[precision]) if precision in _MIXED else nullcontext()
-
-
-@contextmanager
-def weights_cast_once() -> Iterator[None]:
-    """For one pass. Lightning turns autocast's cache off, and a decoder would cast its weights again at every step."""
-    was_enabled = torch.is_autocast_cache_enabled()
-    torch.set_autocast_cache_enabled(True)
-    try:
-        yield
-    finally:
-        torch.clear_autocast_cache()
-        torch.set_autocast_cache_enabled(was_enabled)

@@ -14,9 +14,10 @@ from typing import Any
 import torch
 
 from nmt.config.schema import Config, PretrainedOrigin
-from nmt.inference.checkpoint import Checkpoint, Header
-from nmt.messages import InputError
+from nmt.inference.checkpoint import Checkpoint, Header, Provenance
+from nmt.messages import InputError, one_line
 from nmt.model.pretrained import Pretrained, import_transformers, is_plain_setting
+from nmt.model.registry import seeded
 from nmt.text import BOS, EOS, PAD, SYMBOLS
 from nmt.text.pretrained import PretrainedTokenizer
 from nmt.text.spans import Alphabet
@@ -32,7 +33,7 @@ _WITHOUT_REMOTE_CODE = {"trust_remote_code": False}
 
 @dataclass(frozen=True)
 class ModelSize:
-    """Of the model as it will be trained."""
+    """The size of a model as it will be trained."""
 
     parameters: int
     in_tables: int  # those with a row for each piece
@@ -45,7 +46,10 @@ def pretrained_checkpoint(
     text: Sequence[Sequence[str]] = (),
     check_size: Callable[[ModelSize], None] | None = None,
 ) -> Checkpoint:
-    """With `text`, the vocabulary keeps only the scripts of those sides. `check_size` comes before the weights do."""
+    """Fetches the model that `model.name` names, and converts it.
+
+    With `text`, the vocabulary keeps only the scripts of those sides. `check_size` is called before the weights come.
+    """
     name, transformers = str(config.model.name), import_transformers()
     with _explained(name):
         settings = transformers.AutoConfig.from_pretrained(name, **_WITHOUT_REMOTE_CODE)
@@ -89,15 +93,14 @@ def pretrained_checkpoint(
         tokenizer=replace(config.tokenizer, name="pretrained", lowercase=False, joint=True, dropout=0.0),
         data=replace(config.data, placeholders=0.0).with_languages(*direction.codes),
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.seed)  # for the adapters
+    with seeded(config.seed):  # for the adapters
         model = Pretrained(config.model, len(rows), len(rows), network).eval()
     _check_output(name, network, model)
     log.info(f"{name}: licence {origin.licence or 'not stated'}, {len(rows):,} of its {settings.vocab_size:,} pieces")
     public_name = Path(name).name if Path(name).exists() else name  # a card must hold no local path
     lineage = [{"name": public_name, "revision": revision, "licence": licence}]
     tokenizers = Tokenizers(source, target, (), (direction,))
-    header = Header(config, tokenizers, "32-true", lineage=lineage)
+    header = Header(config, tokenizers, "32-true", Provenance(lineage=lineage))
     return Checkpoint(Path(name), header, model.state_dict(), 0, 0)
 
 
@@ -108,11 +111,11 @@ def _explained(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # transformers and its client raise many kinds, with pages of advice
-        cause = " ".join(str(error).split())
+        cause = one_line(error)  # it wraps them all in OSError, so only the text tells them apart
         if "trust_remote_code" in cause:
             cause = "it needs code of its own, which nmt never runs"
         elif not Path(name).exists() and re.search("onnect|offline|Errno|timed out|client has been closed", cause):
-            cause = "it is not in the cache, and huggingface.co cannot be reached; model.name also takes a folder"
+            cause = "there is no such folder, it is not in the cache, and huggingface.co cannot be reached"
         elif not Path(name).exists() and re.search("not a valid model|40[134]|Repo id|gated", cause):
             cause = "there is no such folder, and huggingface.co offers no model of that name"
         raise InputError(f"Cannot load {name}: {cause[:200]}") from error
@@ -121,7 +124,7 @@ def _explained(name: str) -> Iterator[None]:
 def _tokenizers(
     hf_tokenizer: Any, settings: Any, text: Sequence[Sequence[str]]
 ) -> tuple[list[int], PretrainedTokenizer, PretrainedTokenizer]:
-    """For each of our ids the model's row, and the tokenizers of the source and the target."""
+    """Returns the model's row for each of our ids, and the tokenizers of the source and the target."""
     if getattr(hf_tokenizer, "separate_vocabs", False):
         raise InputError(f"{hf_tokenizer.name_or_path} has a vocabulary for each side, and nmt needs one for both")
     ids = hf_tokenizer.get_vocab() | getattr(hf_tokenizer, "lang_token_to_id", {})
@@ -151,7 +154,7 @@ def _tokenizers(
 
 
 def _splitter(hf_tokenizer: Any) -> tuple[str, list[str]]:
-    """The library that cuts text into pieces, and its model for each side."""
+    """Returns the library that cuts text into pieces, and its model for each side."""
     if hasattr(hf_tokenizer, "backend_tokenizer"):
         return "tokenizers", [hf_tokenizer.backend_tokenizer.to_str()] * 2
     if type(hf_tokenizer).__name__ == "ByT5Tokenizer":
@@ -166,7 +169,7 @@ def _splitter(hf_tokenizer: Any) -> tuple[str, list[str]]:
 
 
 def _in_scripts_of(text: Sequence[Sequence[str]]) -> Callable[[str], bool]:
-    """Latin letters always stay, for names and addresses, and so does each character that the text has."""
+    """Returns a test of whether a piece is in the text's scripts. Latin always counts, for names and addresses."""
     scripts = {script for side in text for script in Alphabet.of(side).scripts}
     foreign, characters = Alphabet(tuple(sorted({*scripts, "Latn"})), "").foreign, set().union(*map("".join, text))
     return lambda piece: piece in characters or not foreign.search(piece)
@@ -191,7 +194,7 @@ def _keep_rows(network: Any, rows: list[int]) -> None:
 
 @torch.no_grad()
 def _check_output(name: str, network: Any, model: Pretrained) -> None:
-    """Any model passes whose logits are its last layer's."""
+    """Refuses a model whose logits are not simply its last layer's."""
     source, read = torch.tensor([[5, 6, EOS]]), torch.tensor([[EOS, 5]])
     try:
         memory = network.get_encoder()(input_ids=source).last_hidden_state
@@ -206,7 +209,7 @@ def _check_output(name: str, network: Any, model: Pretrained) -> None:
 
 
 def _licence(name: str, revision: str | None) -> str | None:
-    """As its model card states it."""
+    """Returns the licence that its model card states."""
     from huggingface_hub import ModelCard, hf_hub_download
 
     with suppress(Exception):  # it may have no card, or a damaged one

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nmt.config.parsing import parse
-from nmt.config.schema import SearchConfig, upgrade
+from nmt.config.schema import SearchConfig
+from nmt.config.stored import upgrade
 from nmt.corpus.pairs import Seen
 from nmt.documents.resources import Pairs, Resources
 from nmt.inference.engine import Engine
@@ -66,8 +67,11 @@ def models_of(checkpoints: "list[Checkpoint]") -> Models:
         checkpoint.run if checkpoint.run and checkpoint.is_best_of_run else checkpoint.path
         for checkpoint in checkpoints
     ]
-    header, seen = checkpoints[0].header, reduce(Seen.__or__, (checkpoint.header.seen for checkpoint in checkpoints))
-    settings, engine = asdict(header.config), partial(build_engine, checkpoints)
+    header, seen = (
+        checkpoints[0].header,
+        reduce(Seen.__or__, (checkpoint.header.provenance.seen for checkpoint in checkpoints)),
+    )
+    settings, engine = header.config.values(), partial(build_engine, checkpoints)
     return Models(
         paths,
         settings,
@@ -75,11 +79,11 @@ def models_of(checkpoints: "list[Checkpoint]") -> Models:
         header.tokenizers,
         engine,
         header.scores,
-        header.split,
+        header.provenance.split,
         seen,
-        header.inherited,
+        header.provenance.inherited,
         checkpoints=checkpoints,
-        lineage=[model for checkpoint in checkpoints for model in checkpoint.header.lineage],
+        lineage=[model for checkpoint in checkpoints for model in checkpoint.header.provenance.lineage],
     )
 
 

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from nmt.config.parsing import Precision, parse
 from nmt.inference.checkpoint import Checkpoint
-from nmt.inference.devices import autocast, device_type_of, resolve_precision, weights_cast_once
+from nmt.inference.devices import autocast, device_type_of, resolve_precision
 from nmt.inference.engine import Engine
-from nmt.messages import InputError
+from nmt.messages import InputError, one_line
+from nmt.model.precision import weights_cast_once
 from nmt.model.protocol import Model
 from nmt.search.decoding import Candidates
 from nmt.text import EOS
@@ -23,7 +24,10 @@ from nmt.text.tokenizers import Tokenizers
 
 @dataclass(frozen=True)
 class TorchDecoding:
-    """Several models are an ensemble, which averages their probabilities."""
+    """One or more torch models part-way through writing.
+
+    Several are an ensemble, which averages their probabilities.
+    """
 
     models: Sequence[Model]
     states: Sequence[Any]
@@ -100,7 +104,7 @@ def build_engine(checkpoints: Sequence[Checkpoint], device_name: str, precision:
     try:
         device = torch.empty(0, device=device_type_of(device_name)).device
     except (RuntimeError, AssertionError) as error:
-        raise InputError(f"Cannot use the device {device_name!r}: {str(error).splitlines()[0]}") from error
+        raise InputError(f"Cannot use the device {device_name!r}: {one_line(error):.200}") from error
     wanted = parse(Precision, precision, "precision") if precision else first.header.precision_on(device.type)
     precision = resolve_precision(wanted, device.type)
     dtype = torch.float64 if precision == "64-true" else torch.float32

@@ -8,7 +8,10 @@ from nmt.text import PAD
 
 
 class Dropout(nn.Dropout):
-    """On a CPU the random numbers are the cost, so here each draw of 64 bits decides four entries."""
+    """Dropout that is faster on a CPU, where the random numbers are the cost.
+
+    Each draw of 64 bits decides four entries.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and x.is_cpu and 0 < self.p < 0.999):
@@ -20,11 +23,16 @@ class Dropout(nn.Dropout):
 
 
 class Embedding(nn.Module):
-    def __init__(self, vocabulary_size: int, config: ModelConfig, tied: bool) -> None:
+    """Looks tokens up in a table, with dropout.
+
+    A `tied` or `scaled` table starts √size times smaller, and its rows are scaled back up here. An output layer needs
+    the small weights, and each of the optimiser's steps then moves an embedding √size times as far.
+    """
+
+    def __init__(self, vocabulary_size: int, config: ModelConfig, tied: bool, scaled: bool = False) -> None:
         super().__init__()
         self.table = nn.Embedding(vocabulary_size, config.embedding_size, padding_idx=PAD)
-        # A table that is also the output layer must start small, so its rows are scaled back up here.
-        self.scale = config.embedding_size**0.5 if tied else 1.0
+        self.scale = config.embedding_size**0.5 if tied or scaled else 1.0
         self.table.weight.data /= self.scale
         self.word_dropout = nn.Dropout1d(config.word_dropout)
         self.dropout = Dropout(config.embedding_dropout)
@@ -33,3 +41,12 @@ class Embedding(nn.Module):
         """[...] -> [..., embedding]. Any encoding of the `positions` is added before dropout."""
         rows = self.word_dropout(self.table(tokens.flatten()) * self.scale).unflatten(0, tokens.shape)
         return self.dropout(rows if positions is None else rows + positions)
+
+
+def start_output(output: nn.Linear, gain: float) -> None:
+    """Draws the weights of an untied output layer from N(0, gain² / width).
+
+    torch's own start has a gain of 0.58. The logits are then so flat that the layers below get little gradient, and
+    spend their first epochs on growing large. docs/models.md has the measurements.
+    """
+    nn.init.normal_(output.weight, std=gain / output.in_features**0.5)

@@ -16,6 +16,20 @@ class Step(NamedTuple):
     state: Any
 
 
+class Forced(NamedTuple):
+    """What a model computes for a whole target."""
+
+    features: Tensor  # [B, T, F]
+    attention: Callable[[], Tensor | None]  # gives [B, T, S]; a function, since most losses never ask for it
+
+    @classmethod
+    def of_steps(cls, features: list[Tensor], attention: list[Any]) -> "Forced":
+        """Joins what `step` gave at each position."""
+        return cls(
+            torch.stack(features, dim=1), lambda: None if attention[0] is None else torch.stack(attention, dim=1)
+        )
+
+
 class Model(nn.Module):
     """An architecture sets `output` and writes `start` and `step`. What its state holds is its own business.
 
@@ -25,7 +39,7 @@ class Model(nn.Module):
     output: nn.Module  # features [..., F] -> logits [..., V]; apart from `step`, so that training can skip padding
 
     def start(self, source: Tensor) -> Any:
-        """Reads the source, and gives the state before the first target token."""
+        """Reads the source, and returns the state before the first target token."""
         raise NotImplementedError
 
     def step(self, tokens: Tensor, state: Any) -> Step:
@@ -33,24 +47,37 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def select(self, state: Any, rows: Tensor) -> Any:
-        """The state of these rows, which may repeat. Override it if some tensor's first dimension is not the batch."""
+        """Returns the state of these rows, which may repeat.
+
+        Override it if some tensor does not have the batch first.
+        """
         return map_tensors(lambda tensor: tensor.index_select(0, rows), state)
 
     def features(self, source: Tensor, target: Tensor) -> Tensor:
-        """[B, T, F]: position t predicts target[:, t] from the tokens before it. Override it to do all at once."""
-        state, features = self.start(source), []
-        for tokens in previous_tokens(target).unbind(dim=1):
-            output, _, state = self.step(tokens, state)
-            features.append(output)
-        return torch.stack(features, dim=1)
+        """Returns [B, T, F], where position t predicts target[:, t]. Override it to compute all positions at once."""
+        return self._stepped(source, target).features
+
+    def forced(self, source: Tensor, target: Tensor) -> Forced:
+        """Returns the features and the attention. A model with `features` of its own steps again for the attention."""
+        if type(self).features is Model.features:
+            return self._stepped(source, target)
+        return Forced(self.features(source, target), lambda: self._stepped(source, target).attention())
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
-        """The logits [B, T, V] under full teacher forcing."""
+        """Returns the logits [B, T, V] under full teacher forcing."""
         return self.output(self.features(source, target))
+
+    def _stepped(self, source: Tensor, target: Tensor) -> Forced:
+        state, features, attention = self.start(source), [], []
+        for tokens in previous_tokens(target).unbind(dim=1):
+            output, weights, state = self.step(tokens, state)
+            features.append(output)
+            attention.append(weights)
+        return Forced.of_steps(features, attention)
 
 
 def previous_tokens(target: Tensor) -> Tensor:
-    """[B, T]: what the decoder reads at each position, which is BOS and then the target without its last token."""
+    """Returns [B, T]: what the decoder reads at each position, which is BOS and then the target but its last token."""
     return torch.cat([torch.full_like(target[:, :1], BOS), target[:, :-1]], dim=1)
 
 

@@ -15,8 +15,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from nmt.config.schema import ModelConfig
 from nmt.model.attention import ATTENTIONS, Memory, weighted_average
-from nmt.model.layers import Dropout, Embedding
-from nmt.model.protocol import Model, Step, previous_tokens
+from nmt.model.layers import Dropout, Embedding, start_output
+from nmt.model.protocol import Forced, Model, Step, previous_tokens
 from nmt.text import PAD
 
 _SATURATION = 1e4  # its sigmoid is exactly 1, and it fits fp16
@@ -42,7 +42,7 @@ class Cells(nn.Module):
         self.dropout = Dropout(config.hidden_dropout)
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
-        """The top layer's new h, and the new state."""
+        """Returns the top layer's new h, and the new state."""
         hs: list[Tensor] = []
         cs: list[Tensor] = []
         for layer, h, c in zip(self.layers, state.h.unbind(1), state.c.unbind(1), strict=True):
@@ -54,7 +54,7 @@ class Cells(nn.Module):
 
 
 def run_packed(rnn: nn.RNNBase, embedded: Tensor, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """The states [B, S, 2 * encoder], and the top layer's last h and, for an LSTM, last c, each [B, 2 * encoder]."""
+    """Returns the states [B, S, 2 * encoder], and the top layer's last h and, for an LSTM, c, each [B, 2 * encoder]."""
     packed, last = rnn(pack_padded_sequence(embedded, lengths.cpu(), batch_first=True, enforce_sorted=False))
     states, _ = pad_packed_sequence(packed, batch_first=True, total_length=embedded.size(1))
     parts = last if isinstance(rnn, nn.LSTM) else [last]
@@ -63,7 +63,7 @@ def run_packed(rnn: nn.RNNBase, embedded: Tensor, lengths: Tensor) -> tuple[Tens
 
 @contextmanager
 def rnn_precision(x: Tensor) -> Iterator[torch.dtype]:
-    """The type to give an RNN, as torch picks its kernel before autocast would cast.
+    """Yields the type to give an RNN, as torch picks its kernel before autocast would cast.
 
     Under autocast cuDNN always runs in fp16. In a bf16 run no gradient scaler guards that, so there it stays in fp32.
     """
@@ -103,7 +103,7 @@ class Encoder(nn.Module):
 
 
 def run_unpacked(rnn: nn.RNNBase, embedded: Tensor, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """What `run_packed` gives, for training: packing rules out a CPU's fused kernel, and a GPU's CUDA graph.
+    """Returns what `run_packed` does, for training: packing rules out a CPU's fused kernel, and a GPU's CUDA graph.
 
     An extra input marks padding, and its weights shut the input gate and open the forget gate completely. The forward
     direction then carries c unchanged past the end of a sentence, and the backward one stays at zero until it begins.
@@ -135,6 +135,8 @@ def _unpacked_layer(rnn: nn.RNNBase, layer: int, marked: Tensor) -> tuple[Tensor
 
 
 class Decoder(nn.Module):
+    """The layers that both recurrent decoders have."""
+
     output: nn.Linear
 
     def __init__(self, vocabulary_size: int, config: ModelConfig, bridge_bias: bool) -> None:
@@ -150,7 +152,7 @@ class Decoder(nn.Module):
         )
 
     def bridge(self, last: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The first h and c, each [B, layers, decoder], from the encoder's last ones. A GRU's c is empty."""
+        """Returns the first h and c, each [B, layers, decoder], from the encoder's last ones. A GRU's c is empty."""
         h = self.bridges[0](last[0]).unflatten(1, (self.layers, -1))
         if len(last) == 1:
             return h, h[..., :0]
@@ -238,6 +240,10 @@ class Seq2Seq(Model):
             self.decoder.output.weight = self.decoder.embedding.table.weight
         if config.tie_embeddings == "all":
             self.encoder.embedding.table.weight = self.decoder.embedding.table.weight
+        if config.init == "scaled" and config.tie_embeddings == "none":
+            start_output(self.decoder.output, gain=3)
+        elif config.init == "scaled" and config.architecture == "luong" and not config.layer_norm:
+            self.decoder.output.weight.data *= 2  # since tanh keeps the features small
 
     def start(self, source: Tensor) -> tuple[Memory, Tensor | None, State]:
         padding = source == PAD
@@ -253,17 +259,20 @@ class Seq2Seq(Model):
         return Step(features, attention, (memory, embedded, carried))
 
     def features(self, source: Tensor, target: Tensor) -> Tensor:
-        """What `step` gives at each position. Only what depends on the previous step stays in the loop."""
+        return self.forced(source, target).features
+
+    def forced(self, source: Tensor, target: Tensor) -> Forced:
+        """Returns what `step` gives at each position. Only what depends on the previous step stays in the loop."""
         memory, embedded, carried = self.start(source)
         outputs, attention = [], []
         for previous in self.decoder.embedding(previous_tokens(target)).unbind(dim=1):
             output, weights, carried = self.decoder.step(previous, carried, memory)
             outputs.append(output)
             attention.append(weights)
-        features = torch.stack(outputs, dim=1)
+        forced = Forced.of_steps(outputs, attention)
         if self.lexical:
-            features = self.lexical(features, torch.stack(attention, dim=1) @ embedded)  # type: ignore[arg-type, operator]
-        return features
+            return forced._replace(features=self.lexical(forced.features, forced.attention() @ embedded))  # type: ignore[operator]
+        return forced
 
     @property
     def output(self) -> nn.Module:  # type: ignore[override]

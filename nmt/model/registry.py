@@ -3,7 +3,6 @@
 import inspect
 import os
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 
 from nmt.config.schema import ModelConfig
+from nmt.config.targets import describe
 from nmt.messages import InputError
 from nmt.model.attention import ATTENTIONS
 from nmt.model.pretrained import Pretrained
@@ -59,30 +59,38 @@ def _registering(table: dict[str, Any], name: str) -> Callable[[T], T]:
 
 
 def build_model(config: ModelConfig, source_size: int, target_size: int, seed: int = 0) -> Model:
-    """The first weights follow from `seed` alone, and the caller's random numbers are left as they were."""
+    """Builds the model that the settings name. Its first weights follow from `seed` alone."""
     check_names(config)
+    with seeded(seed):
+        return ARCHITECTURES[config.architecture](config, source_size, target_size)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Draws the block's random numbers from `seed`, and leaves the caller's as they were."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return ARCHITECTURES[config.architecture](config, source_size, target_size)
+        yield
 
 
 def check_names(config: ModelConfig) -> None:
     for key, known in unknown_names(config).items():
         raise InputError(
             f"model.{key} must be one of {', '.join(known)}, not {getattr(config, key)!r}; "
-            f"for one of your own, {HOW_TO_SUPPLY}"
+            f"for one of your own, {HOW_TO_SUPPLY}",
+            key=f"model.{key}",
         )
 
 
 def unknown_names(config: ModelConfig) -> dict[str, list[str]]:
-    """Each key whose value nothing has registered, with the values that it could have."""
+    """Returns each key whose value nothing has registered, with the values that it could have."""
     load_plugins()
     tables = {"architecture": list(ARCHITECTURES), "attention": list(ATTENTIONS)}
     return {key: known for key, known in tables.items() if getattr(config, key) not in known}
 
 
 def plugin_files(config: ModelConfig) -> list[Path]:
-    """The files that define the model, if it is a user's, and then those beside them that they import from."""
+    """Returns the files that define the model, if it is a user's, and then those beside them that they import from."""
     kinds = ARCHITECTURES[config.architecture], ATTENTIONS[config.attention]
     modules = [sys.modules.get(kind.__module__) for kind in kinds if not kind.__module__.startswith("nmt.")]
     files: list[Path] = []
@@ -99,7 +107,7 @@ def plugin_files(config: ModelConfig) -> list[Path]:
 
 
 def load_plugins() -> None:
-    """Only the user's environment says what to import. A stored file never does."""
+    """Imports the plug-ins that the user's environment names. A stored file never causes an import."""
     with torch.random.fork_rng(devices=[]):
         _load_installed()
         for name in filter(None, map(str.strip, os.environ.get("NMT_PLUGINS", "").split(os.pathsep))):
@@ -133,8 +141,6 @@ def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"Cannot load the plug-in {name}: {error}") from error
+        raise error.within(f"Cannot load the plug-in {name}") from error
     except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-        place = f" ({frames[0].filename}:{frames[0].lineno})" if frames else ""
-        raise InputError(f"Cannot load the plug-in {name}: {type(error).__name__}: {error}{place}") from error
+        raise InputError(f"Cannot load the plug-in {name}: {describe(error)}") from error

@@ -14,8 +14,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from nmt.config.parsing import Count
 from nmt.config.schema import ModelConfig
 from nmt.messages import InputError
-from nmt.model.layers import Dropout, Embedding
-from nmt.model.protocol import Model, Step, previous_tokens
+from nmt.model.layers import Dropout, Embedding, start_output
+from nmt.model.protocol import Forced, Model, Step, previous_tokens
 from nmt.text import PAD
 
 # All but cuDNN's, which builds a plan for every new shape.
@@ -62,7 +62,7 @@ class MultiHeadAttention(nn.Module):
         return self.merge(heads.transpose(1, 2).flatten(2))
 
     def weights(self, x: Tensor, keys: Tensor, visible: Tensor) -> Tensor:
-        """[B, T, S]: the softmax that `forward` keeps to itself, averaged over the heads."""
+        """Returns [B, T, S]: the softmax that `forward` uses, averaged over the heads."""
         scores = self.split_heads(self.query(x)) @ keys.mT / keys.size(-1) ** 0.5
         return scores.masked_fill(~visible, -torch.inf).softmax(dim=-1).mean(dim=1)
 
@@ -98,15 +98,15 @@ class DecoderLayer(EncoderLayer):
     def forward(  # type: ignore[override]
         self, x: Tensor, visible: Tensor, memory: KeysValues, past: KeysValues
     ) -> tuple[Tensor, Tensor, KeysValues]:
-        """The output, what attended to the source, and the new cache. After the first call, x is one position."""
+        """Returns the output, the query to the source, and the new cache. After the first call, x is one position."""
         normed = self.self_norm(x)
         keys, values = self.self_attention.keys_values(normed)
         if cached := bool(past[0].size(2)):
             keys, values = torch.cat([past[0], keys], dim=2), torch.cat([past[1], values], dim=2)
         x = x + self.dropout(self.self_attention(normed, (keys, values), causal=not cached))
-        asking = self.source_norm(x)
-        x = x + self.dropout(self.source_attention(asking, memory, visible))
-        return x + self.dropout(self.feedforward(x)), asking, (keys, values)
+        source_query = self.source_norm(x)
+        x = x + self.dropout(self.source_attention(source_query, memory, visible))
+        return x + self.dropout(self.feedforward(x)), source_query, (keys, values)
 
 
 class Transformer(Model):
@@ -115,8 +115,9 @@ class Transformer(Model):
         width, options, dropout = config.embedding_size, config.read_options(Options), config.hidden_dropout
         if width % options.heads:
             raise InputError(f"model.embedding_size={width} must be a multiple of model.options.heads={options.heads}")
-        self.source_embedding = Embedding(source_size, config, tied=config.tie_embeddings == "all")
-        self.target_embedding = Embedding(target_size, config, tied=config.tie_embeddings != "none")
+        scaled = config.init == "scaled"  # 3.4
+        self.source_embedding = Embedding(source_size, config, config.tie_embeddings == "all", scaled)
+        self.target_embedding = Embedding(target_size, config, config.tie_embeddings != "none", scaled)
         self.encoder = nn.ModuleList(EncoderLayer(width, options, dropout) for _ in range(config.encoder_layers))
         self.decoder: Any = nn.ModuleList(DecoderLayer(width, options, dropout) for _ in range(config.decoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
@@ -124,6 +125,8 @@ class Transformer(Model):
         self.output = nn.Linear(width, target_size, bias=False)
         if config.tie_embeddings != "none":  # 3.4
             self.output.weight = self.target_embedding.table.weight
+        elif scaled:
+            start_output(self.output, gain=2)
         if config.tie_embeddings == "all":
             self.source_embedding.table.weight = self.target_embedding.table.weight
 
@@ -137,20 +140,27 @@ class Transformer(Model):
         return State(visible, memory, cache=[(keys[:, :, :0], values[:, :, :0]) for keys, values in memory])
 
     def features(self, source: Tensor, target: Tensor) -> Tensor:
-        return self.decode(previous_tokens(target), self.start(source))[0]
+        return self.forced(source, target).features
+
+    def forced(self, source: Tensor, target: Tensor) -> Forced:
+        features, source_query, state = self.decode(previous_tokens(target), self.start(source))
+        return Forced(features, lambda: self.source_weights(source_query, state))
 
     def step(self, tokens: Tensor, state: State) -> Step:
-        features, asking, state = self.decode(tokens.unsqueeze(1), state)
-        attention = self.decoder[-1].source_attention.weights(asking, state.memory[-1][0], state.visible)
-        return Step(features[:, 0], attention[:, 0], state)
+        features, source_query, state = self.decode(tokens.unsqueeze(1), state)
+        return Step(features[:, 0], self.source_weights(source_query, state)[:, 0], state)
+
+    def source_weights(self, source_query: Tensor, state: State) -> Tensor:
+        """Returns [B, T, S]: the last layer's attention to the source."""
+        return self.decoder[-1].source_attention.weights(source_query, state.memory[-1][0], state.visible)
 
     def decode(self, tokens: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
         x = embed(self.target_embedding, tokens, first=state.cache[0][0].size(2))
         cache = []
         for index, layer in enumerate(self.decoder):
-            x, asking, kept = layer(x, state.visible, state.memory[index], state.cache[index])
+            x, source_query, kept = layer(x, state.visible, state.memory[index], state.cache[index])
             cache.append(kept)
-        return self.decoder_norm(x), asking, state._replace(cache=cache)
+        return self.decoder_norm(x), source_query, state._replace(cache=cache)
 
 
 def embed(embedding: Embedding, tokens: Tensor, first: int) -> Tensor:

@@ -1,7 +1,6 @@
 """Text without torch: normalising, languages and tokenizers. Here stands what all of them share."""
 
 from collections.abc import Sequence
-from math import ceil
 from typing import TypeVar
 
 PAD, BOS, EOS, UNK = range(4)
@@ -11,5 +10,7 @@ T = TypeVar("T")
 
 
 def evenly(items: Sequence[T], most: int) -> Sequence[T]:
-    """At most that many, at equal steps from the first, since a file's start is often unlike the rest."""
-    return items[:: ceil(len(items) / most) or 1]
+    """Returns up to `most` items, spread evenly, since a file's start is often unlike the rest."""
+    if len(items) <= most:
+        return items
+    return [items[number * len(items) // most] for number in range(most)]

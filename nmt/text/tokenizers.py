@@ -8,14 +8,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nmt.config.resolve import CorpusFacts
-from nmt.config.schema import TokenizerConfig
+from nmt.config.schema import TokenizerConfig, as_list
 from nmt.messages import InputError
 from nmt.text import EOS, PAD, SYMBOLS
 from nmt.text.languages import closest
 from nmt.text.pretrained import PretrainedTokenizer
 from nmt.text.spans import APOSTROPHES, PLACEHOLDERS, QUOTES, Alphabet
-from nmt.text.subwords import BYTES, SubwordTokenizer
+from nmt.text.subwords import BYTES, OwnSubwordTokenizer, SubwordTokenizer
 from nmt.text.words import WhitespaceTokenizer, WordTokenizer
 
 Tokenizer = WhitespaceTokenizer | SubwordTokenizer | PretrainedTokenizer
@@ -23,6 +22,7 @@ _KINDS: dict[str, Any] = {
     "word": WordTokenizer,
     "whitespace": WhitespaceTokenizer,
     "subword": SubwordTokenizer,
+    "sentencepiece": OwnSubwordTokenizer,
     "pretrained": PretrainedTokenizer,
 }
 
@@ -48,9 +48,10 @@ class Direction(NamedTuple):
 
 @dataclass(frozen=True)
 class Tokenizers:
-    """A tag is a token before the source that names the language to write, or the corpus (Johnson et al., 2017).
+    """The source's and the target's tokenizer, and the tags.
 
-    Tags take the ids after each vocabulary's own, so no text maps to one.
+    A tag is a token before the source that names the language to write, or the corpus (Johnson et al., 2017). Tags
+    take the ids after each vocabulary's own, so no text maps to one.
     """
 
     source: Tokenizer
@@ -58,18 +59,22 @@ class Tokenizers:
     tags: tuple[str, ...] = ()
     directions: tuple[Direction, ...] = (Direction(),)  # the main one first
     alphabets: dict[str, Alphabet] = field(default_factory=dict)  # of the sources, by the language written
-    # Of the corpus that they were made for, so that a module which gets them can resolve its settings. Never stored.
-    corpus: CorpusFacts | None = field(default=None, compare=False)
 
     @classmethod
     def train(
         cls, sources: Sequence[str], targets: Sequence[str], config: TokenizerConfig, placeholders: bool = False
     ) -> Self:
+        """Learns the tokenizers from the training text, or reads the user's own."""
+        reserved = PLACEHOLDERS if placeholders else ""
+        if files := as_list(config.model):
+            own = [OwnSubwordTokenizer.from_file(path, config.lowercase, reserved) for path in files]
+            return cls(own[0], own[-1])
+
         def learnt(sentences: Sequence[str]) -> Tokenizer:
             if config.name == "pretrained":
                 raise InputError("Only a pretrained model has a pretrained tokenizer")
-            if config.name == "subword":
-                return SubwordTokenizer.train(sentences, config, PLACEHOLDERS if placeholders else "")
+            if config.has_pieces:
+                return SubwordTokenizer.train(sentences, config, reserved)
             return _KINDS[config.name].train(sentences, config)
 
         if config.joint:
@@ -79,7 +84,7 @@ class Tokenizers:
 
     @classmethod
     def from_state(cls, state: dict[str, Any], main: Direction | None = None) -> Self:
-        """A model with one direction does not store it, and takes `main`."""
+        """Restores stored tokenizers. A model with one direction does not store it, and takes `main`."""
         directions = tuple(Direction(*pair) for pair in state.get("directions", [main or ()]))
         alphabets = {to: Alphabet(tuple(scripts), *rest) for to, (scripts, *rest) in state.get("alphabets", {}).items()}
         sides = _restore(**state["source"]), _restore(**state["target"])
@@ -96,14 +101,14 @@ class Tokenizers:
 
     @cached_property
     def _alphabet_of_vocabulary(self) -> Alphabet:
-        """All that a model from before format 3 tells of its sources."""
+        """The alphabet of a model from before format 3, which did not store one."""
         pieces = [piece for piece in self.source.vocabulary[len(SYMBOLS) :] if piece not in BYTES]
         marks = "".join(piece for piece in pieces if len(piece) == 1 and piece in APOSTROPHES + QUOTES)
         return Alphabet(Alphabet.of(pieces).scripts, marks)
 
     @cached_property
     def placeholders(self) -> tuple[list[int], list[int]]:
-        """Their ids on each side, if it has any."""
+        """The placeholders' ids on each side, if there are any."""
         source, target = (
             [side.vocabulary.index(x) for x in PLACEHOLDERS] if PLACEHOLDERS[0] in side.vocabulary else []
             for side in (self.source, self.target)
@@ -112,7 +117,7 @@ class Tokenizers:
 
     @property
     def sizes(self) -> tuple[int, int]:
-        """The target has rows for the tags too, so that one table can serve both sides."""
+        """The sizes of the two vocabularies. Both count the tags, so that one table can serve both sides."""
         return len(self.source.vocabulary) + len(self.tags), len(self.target.vocabulary) + len(self.tags)
 
     @property
@@ -120,7 +125,7 @@ class Tokenizers:
         return *self.target.unwritable, *range(len(self.target.vocabulary), self.sizes[1])
 
     def with_tags(self, directions: Iterable[Direction], corpus_tags: Iterable[str]) -> Self:
-        """For training in these directions. The tags that it has already keep their order."""
+        """Adds the tags for these directions and corpora. Those that it has already keep their order."""
         directions = tuple(dict.fromkeys(directions))
         languages = [f"to:{direction.target}" for direction in directions]
         if len(set(languages)) == 1 and not any(tag.startswith("to:") for tag in self.tags):
@@ -131,7 +136,7 @@ class Tokenizers:
         return replace(self, tags=tuple(tags), directions=directions)
 
     def direction(self, to: str | None) -> Direction:
-        """The first one into that language; without one, the main direction."""
+        """Returns the first direction into that language or, without one, the main direction."""
         known = {direction.target: direction for direction in reversed(self.directions)}
         if to is None or to in known:
             return known[to] if to else self.directions[0]
@@ -141,7 +146,7 @@ class Tokenizers:
         return known[matching[0]]
 
     def tag_ids(self, to: str | None, corpus_tag: str | None = None, source: str | None = None) -> list[int]:
-        """All that stands before a source sentence."""
+        """Returns the ids that go before a source sentence."""
         direction = self.direction(to)
         wanted = f"to:{direction.target}", corpus_tag
         ids = [len(self.source.vocabulary) + self.tags.index(tag) for tag in wanted if tag in self.tags]
@@ -156,6 +161,8 @@ def _restore(name: str, **arguments: Any) -> Tokenizer:
 
 @dataclass(frozen=True)
 class Sequences:
+    """The ids of many sentences, in one array."""
+
     ids: np.ndarray  # all sentences end to end, each closed by EOS
     offsets: np.ndarray  # sentence i is ids[offsets[i] : offsets[i + 1]]
 
@@ -176,18 +183,21 @@ class Sequences:
         return np.diff(self.offsets)
 
     def padded(self, rows: np.ndarray, longest: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Ids [rows, length] and lengths [rows]. Sentences over `longest` tokens are cut, and keep their EOS."""
+        """Returns ids [rows, length] and lengths [rows].
+
+        Sentences over `longest` tokens are cut, and keep their EOS.
+        """
         lengths = self.lengths[rows] if longest is None else self.lengths[rows].clip(max=longest + 1)
         columns = np.arange(lengths.max())
         ids = np.where(columns < lengths[:, None], self.ids.take(self.offsets[rows, None] + columns, mode="clip"), PAD)
         ids[np.arange(len(rows)), lengths - 1] = EOS
         return ids.astype(np.int64), lengths
 
-    def with_pieces_split(self, halves: np.ndarray, chance: float, random: np.random.Generator) -> "Sequences":
+    def with_pieces_split(self, halves: np.ndarray, chance: float, rng: np.random.Generator) -> "Sequences":
         """Subword dropout: undoes each piece's merge with this chance, then its halves' merges, and so on."""
         ids, offsets = self.ids, self.offsets
         fresh = np.ones(len(ids), bool)
-        while (split := fresh & (halves[ids, 0] != PAD) & (random.random(len(ids)) < chance)).any():
+        while (split := fresh & (halves[ids, 0] != PAD) & (rng.random(len(ids)) < chance)).any():
             offsets = offsets + np.concatenate([[0], split.cumsum()])[offsets]
             fresh = split.repeat(split + 1)
             ids, parents = ids.repeat(split + 1), ids[split]

@@ -20,9 +20,11 @@ _POSITIONS_PER_TOKEN = 128
 
 @dataclass  # not frozen, since Lightning rebuilds batches field by field
 class Batch:
+    """Source and target ids to train on. Each sentence ends with EOS, and is then filled up with PAD."""
+
     source: Tensor  # [B, S]
     target: Tensor  # [B, T]
-    loss_scale: float  # turns this share's summed loss into the mean over all ranks and accumulated batches
+    weight: float  # makes each token count equally, over all ranks and accumulated batches
     pairs: int  # over all ranks
     tokens: int
     step_tokens: int  # over the accumulated batches too
@@ -35,6 +37,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class TrainingPairs:
+    """All training pairs as ids."""
+
     sources: Sequences
     targets: Sequences
     kept: np.ndarray  # the main corpus's rows within the length limits
@@ -42,27 +46,31 @@ class TrainingPairs:
     halves: tuple[np.ndarray, ...] = ()  # for subword dropout, one table a side
     shares: tuple[tuple[np.ndarray, int], ...] = ()  # of several corpora: each one's rows, and its count in an epoch
 
-    def rows(self, random: np.random.Generator) -> np.ndarray:
-        """One epoch's, shuffled. A share is drawn evenly from short to long, so that every epoch fits the same cuts."""
+    def rows(self, rng: np.random.Generator) -> np.ndarray:
+        """Returns one epoch's rows, shuffled.
+
+        A share is drawn evenly from short to long, so every epoch fits the same cuts.
+        """
         drawn = []
         for rows, count in self.shares:
-            by_length = _by_length(random.permutation(rows), self.sources, self.targets)
-            drawn.append(by_length[(np.arange(count) * len(rows) + random.integers(len(rows))) // count])
-        return random.permutation(np.concatenate(drawn) if drawn else self.kept)
+            by_length = _by_length(rng.permutation(rows), self.sources, self.targets)
+            drawn.append(by_length[(np.arange(count) * len(rows) + rng.integers(len(rows))) // count])
+        return rng.permutation(np.concatenate(drawn) if drawn else self.kept)
 
-    def sample(self, random: np.random.Generator) -> tuple[Sequences, Sequences]:
+    def sample(self, rng: np.random.Generator) -> tuple[Sequences, Sequences]:
+        """Returns one epoch's sources and targets, after any subword dropout."""
         if not self.subword_dropout:
             return self.sources, self.targets
         return (
-            self.sources.with_pieces_split(self.halves[0], self.subword_dropout, random),
-            self.targets.with_pieces_split(self.halves[1], self.subword_dropout, random),
+            self.sources.with_pieces_split(self.halves[0], self.subword_dropout, rng),
+            self.targets.with_pieces_split(self.halves[1], self.subword_dropout, rng),
         )
 
 
 class TrainingBatches(Dataset[Batch]):
     """One rank's share of every batch, by epoch and number. The order depends on the seed and the epoch alone.
 
-    Pairs are sorted by length with ties broken at random, so batch sizes and their number never change: Lightning
+    Pairs are sorted by length with ties broken at rng, so batch sizes and their number never change: Lightning
     asks for the length once, and ranks with unequal counts hang.
     """
 
@@ -83,19 +91,20 @@ class TrainingBatches(Dataset[Batch]):
             self._deal(epoch)
         rows, first_of_step = self._batches[number], number - number % self.accumulate
         step_tokens = sum(self._tokens[first_of_step : first_of_step + self.accumulate])
-        scale = self.ranks * self.accumulate / step_tokens  # DDP divides by the one, and Lightning by the other
         share = rows[self.rank :: self.ranks]
+        # DDP divides the gradients by the ranks, and Lightning by the accumulated batches.
+        weight = int(self._targets.lengths[share].sum()) * self.ranks * self.accumulate / step_tokens
         if not len(share):  # fewer pairs than ranks: this rank still steps, with no weight
-            share, scale = rows[:1], 0.0
+            share = rows[:1]
         source = torch.from_numpy(self._sources.padded(share)[0])
         target = torch.from_numpy(self._targets.padded(share)[0])
-        return Batch(source, target, scale, len(rows), self._tokens[number], step_tokens)
+        return Batch(source, target, weight, len(rows), self._tokens[number], step_tokens)
 
     def _deal(self, epoch: int) -> None:
-        random = np.random.default_rng([self.seed, epoch])
-        self._sources, self._targets = self.pairs.sample(random)
-        buckets = np.split(_by_length(self.pairs.rows(random), self._sources, self._targets), self._cuts)
-        self._batches = [buckets[index] for index in random.permutation(len(buckets))]
+        rng = np.random.default_rng([self.seed, epoch])
+        self._sources, self._targets = self.pairs.sample(rng)
+        buckets = np.split(_by_length(self.pairs.rows(rng), self._sources, self._targets), self._cuts)
+        self._batches = [buckets[index] for index in rng.permutation(len(buckets))]
         self._tokens = [int(self._targets.lengths[rows].sum()) for rows in self._batches]
         self._epoch = epoch
 
@@ -119,7 +128,7 @@ class _ResumableOrder(DistributedSampler[Any]):
 
 
 class TrainingLoader(DataLoader[Batch]):
-    """Lightning keeps its state in checkpoints, so that a run resumes in the middle of an epoch."""
+    """A loader whose place Lightning keeps in checkpoints, so that a run resumes in the middle of an epoch."""
 
     def __init__(self, batches: TrainingBatches) -> None:
         self._order = _ResumableOrder(batches)
@@ -133,7 +142,7 @@ class TrainingLoader(DataLoader[Batch]):
 
 
 def loader_of(batches: Sequence[Any]) -> DataLoader[Any]:
-    """For batches that are ready, and are this rank's share already."""
+    """Returns a loader for batches that are ready, and are this rank's share already."""
     dataset: Any = batches
     in_order: DistributedSampler[int] = DistributedSampler(dataset, num_replicas=1, rank=0, shuffle=False)
     return DataLoader(dataset, None, sampler=in_order, collate_fn=_as_it_is, generator=torch.Generator())

@@ -13,7 +13,6 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from nmt.evaluation.scores import ranking_key
 from nmt.experiments.runs import RunFolder
 from nmt.inference.checkpoint import HEADER_KEY, load_checkpoint
 from nmt.messages import Stopped, non_finite
@@ -21,7 +20,10 @@ from nmt.storage import replacing
 
 _STEPS_BETWEEN_VOTES = 10  # ranks must agree on when to save, and asking makes a GPU wait
 
-_FOR_TRANSLATING = ("epoch", "global_step", "pytorch-lightning_version", "state_dict", "hyper_parameters", HEADER_KEY)
+_ONLY_FOR_RESUMING = (
+    *("optimizer_states", "lr_schedulers", "loops", "callbacks", "unlogged_losses"),
+    *("current_model_state", "averaging_state", "MixedPrecision"),
+)
 
 
 class BestCheckpoint(Checkpoint):
@@ -34,12 +36,8 @@ class BestCheckpoint(Checkpoint):
 
     def on_validation_end(self, trainer: Trainer, *_: object) -> None:
         scores, validation = self._module.scores, self._module.validation
-        tag = self._module.config.select_by
-        if (
-            trainer.sanity_checking
-            or not validation
-            or (self._best and ranking_key(scores, tag) <= ranking_key(self._best, tag))
-        ):
+        ranking = self._module.schedule.ranking
+        if trainer.sanity_checking or not validation or (self._best and ranking.key(scores) <= ranking.key(self._best)):
             return
         # The checkpoint goes last: after a kill in between, the resumed run finds this model better again.
         if trainer.is_global_zero and len(validation.corpus) == self._validation_size:
@@ -110,12 +108,12 @@ class LastCheckpoint(Checkpoint):
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own saves go through the temp folder, which is not atomic across file systems."""
+    """Saves through a sibling file. Lightning goes through the temp folder, which is not atomic across file systems."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        keys = (storage_options or {}).get("keys", checkpoint)
+        left_out = (storage_options or {}).get("left_out", ())
         contents = io.BytesIO()  # torch would turn a full disk into an error that does not say so
-        torch.save({key: checkpoint[key] for key in keys if key in checkpoint}, contents)
+        torch.save({key: value for key, value in checkpoint.items() if key not in left_out}, contents)
         with replacing(Path(path)) as file:
             file.write(contents.getbuffer())
 
@@ -124,27 +122,22 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 def save(trainer: Trainer, path: Path, resumable: bool) -> None:
+    """Saves a checkpoint, unless a weight is not finite."""
     module: Any = trainer.lightning_module
     if not all(parameter.isfinite().all() for parameter in module.parameters()):
         raise non_finite("weight", trainer.global_step)
-    trainer.save_checkpoint(path, weights_only=False, storage_options=None if resumable else {"keys": _FOR_TRANSLATING})
-    module.progress.lap(training=False)
+    trainer.save_checkpoint(
+        path, weights_only=False, storage_options={"left_out": () if resumable else _ONLY_FOR_RESUMING}
+    )
+    if trainer.state.fn == "fit":
+        module.schedule.lap(training=False)
 
 
 def update_settings(path: Path, settings: dict[str, Any], calibration: dict[str, list[float]]) -> None:
-    """For what is chosen only after training."""
+    """Stores in a checkpoint what is chosen only after training."""
     files = AtomicCheckpointIO()
     checkpoint = files.load_checkpoint(path)
     checkpoint[HEADER_KEY]["config"] |= settings
     checkpoint[HEADER_KEY]["calibration"] = calibration
-    checkpoint["hyper_parameters"] = checkpoint[HEADER_KEY]["config"]
+    checkpoint["hyper_parameters"] |= settings
     files.save_checkpoint(checkpoint, path)
-
-
-def close_finished_epoch(loop: dict[str, Any]) -> None:
-    """Under max_steps, Lightning would end a saved epoch a second time, and so skip the next one's batch order."""
-    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
-    if epochs["total"]["processed"] == epochs["total"]["started"]:
-        for counts in (epochs["total"], epochs["current"]):
-            counts["completed"] = counts["processed"]
-        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)

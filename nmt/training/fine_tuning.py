@@ -1,56 +1,52 @@
-"""Starting from another run's weights or a pretrained model's, with a vocabulary that can write the new corpus."""
+"""Starting from another run's weights or a pretrained model's, with rows for the new corpus's tokens."""
 
 import logging
 import math
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from nmt.config.parsing import Flag
+from nmt.config.parsing import AUTO
 from nmt.config.schema import Config
-from nmt.corpus.mixture import Dataset
+from nmt.corpus.dataset import Dataset
 from nmt.inference.checkpoint import Checkpoint
 from nmt.inference.devices import trains_on_gpu
 from nmt.inference.hub import ModelSize, pretrained_checkpoint
-from nmt.messages import InputError, counted
+from nmt.messages import InputError
 from nmt.model.registry import build_model
 from nmt.text import SYMBOLS
-from nmt.text.pretrained import PretrainedTokenizer
 from nmt.text.tokenizers import Tokenizer, Tokenizers
-from nmt.training.datamodule import TranslationDataModule
+from nmt.training.vocabulary import SIDES, PretrainedOptions
 
 log = logging.getLogger(__name__)
 
-_SIDES = ("source", "target")
-_EXAMPLES = 8
+_LARGEST_AUTO_BATCH = 3000  # tokens
 _VALUES_IN_A_LAYER = 50  # for each token, in widths
 _LIBRARIES = 2**30  # bytes
 
 
-@dataclass(frozen=True)
-class PretrainedOptions:
-    trim: Flag = True
-    related: dict[str, str] = field(default_factory=dict)
-
-
 def fetched(draft: Config, dataset: Dataset) -> Checkpoint:
-    """The pretrained model that the settings name, as a parent."""
+    """Returns the pretrained model that the settings name, as a parent."""
     sides = [side for part in dataset.parts for side in (part.corpus.sources, part.corpus.targets)]
     text = sides if draft.model.read_options(PretrainedOptions).trim else []
-    return pretrained_checkpoint(draft, dataset.parts[0].direction, text, partial(_check_memory, draft))
+    return pretrained_checkpoint(draft, dataset.direction, text, partial(_check_memory, draft))
 
 
 def _check_memory(draft: Config, size: ModelSize) -> None:
-    """A trained weight has a gradient and AdamW's two averages. A step keeps each layer's output for each token."""
+    """Refuses a model whose training would not fit in memory.
+
+    A trained weight has a gradient and AdamW's two averages. A step keeps each layer's output for each token.
+    """
     settings, on_gpu = size.settings, trains_on_gpu(draft)
     trained = size.in_tables if draft.model.lora else size.parameters
     layers, width = 2 * settings.num_hidden_layers, settings.hidden_size
-    tokens = (draft.data.batch_tokens or 30 * draft.data.batch_size) * (2 if draft.loss.rdrop else 1)
+    batch_tokens = _LARGEST_AUTO_BATCH if draft.data.batch_tokens == AUTO else draft.data.batch_tokens
+    tokens = (batch_tokens or 30 * draft.data.batch_size) * (2 if draft.loss.rdrop else 1)
     in_a_step = tokens * (layers * width * _VALUES_IN_A_LAYER + 4 * size.in_tables / width)
     # Saving copies the trained weights and their averages on the host.
     needed = 4 * (2 * size.parameters + (3 if on_gpu else 6) * trained + in_a_step) + _LIBRARIES
@@ -58,7 +54,8 @@ def _check_memory(draft: Config, size: ModelSize) -> None:
     message = f"Training {size.parameters / 1e6:,.0f} M parameters needs about {needed / 2**30:.1f} GiB"
     if needed > present:
         remedy = "a lower data.batch_tokens" if draft.model.lora else "model.lora=16"
-        raise InputError(f"{message}, and there are {present / 2**30:.1f}: try {remedy}, or a smaller model.name")
+        cause = f"{message}, and there are {present / 2**30:.1f}"
+        raise InputError(cause, key="model.name", remedy=f"try {remedy}, or a smaller model.name")
     log.info(f"{message} of {'the GPU' if on_gpu else 'memory'}")
 
 
@@ -69,50 +66,19 @@ def _memory_of_host() -> float:
     return min(limits)
 
 
-def extended(parent: Checkpoint, data: TranslationDataModule) -> Checkpoint:
-    """The parent, with the new corpus's tokens and tags."""
-    old, config = parent.header.tokenizers, data.config.tokenizer
-    new = old
-    if isinstance(old.source, PretrainedTokenizer):
-        new = _pretrained_extended(old, data)
-    elif config.extend:
-        learnt, everything = data.learn_tokenizers(), config.extend is True
-        source, target = (getattr(old, side).extended(getattr(learnt, side), everything) for side in _SIDES)
-        new = replace(old, source=source, target=target)
-    new = data.tagged(new)
-    for side in ("target",) if config.joint else _SIDES:
-        if added := getattr(new, side).vocabulary[len(getattr(old, side).vocabulary) :]:
-            name = "vocabulary" if config.joint else f"{side} vocabulary"
-            log.info(
-                f"Added {counted(len(added), 'token')} to the {name} (tokenizer.extend), "
-                f"such as {' '.join(added[:_EXAMPLES])}"
-            )
-    return replace(parent, header=replace(parent.header, tokenizers=new), weights=_grown(parent, new, data.config.seed))
-
-
-def _pretrained_extended(old: Tokenizers, data: TranslationDataModule) -> Tokenizers:
-    """With codes for the languages that it lacks, and pieces for the characters."""
-    source, target, related = old.source, old.target, data.config.model.read_options(PretrainedOptions).related
-    assert isinstance(source, PretrainedTokenizer) and isinstance(target, PretrainedTokenizer)
-    directions, corpora = [part.direction for part in data.parts], [part.corpus for part in data.dataset.parts]
-    languages = [x.target for x in directions] + [x.source for x in directions if source.steering == "both"]
-    pieces = []
-    if data.config.tokenizer.extend:
-        pieces = source.missing_pieces([text for corpus in corpora for text in corpus.sources])
-        pieces += target.missing_pieces([text for corpus in corpora for text in corpus.targets])
-    new_source, new_target = (side.with_languages(languages, related).with_pieces(pieces) for side in (source, target))
-    for piece in new_source.related.keys() - source.related.keys():
-        log.info(f"The new language code {piece} starts as {new_source.related[piece]} (model.options.related)")
-    return replace(old, source=new_source, target=new_target)
+def grown(parent: Checkpoint, tokenizers: Tokenizers, seed: int) -> Checkpoint:
+    """Returns the parent with extended `tokenizers`, and with weights for their new tokens and tags."""
+    weights = _grown(parent, tokenizers, seed)
+    return replace(parent, header=replace(parent.header, tokenizers=tokenizers), weights=weights)
 
 
 def _grown(parent: Checkpoint, new: Tokenizers, seed: int) -> dict[str, Tensor]:
-    """Any architecture will do: a dimension runs over a vocabulary if it changes with that vocabulary's size."""
+    """Adds rows to the weights of any architecture: a dimension is a vocabulary's if it changes with its size."""
     old, config = parent.header.tokenizers, parent.header.config.model
     weights = dict(parent.weights)
     if new.sizes == old.sizes:
         return weights
-    for index, side in enumerate(_SIDES):
+    for index, side in enumerate(SIDES):
         is_tied = config.tie_embeddings == "all"
         sizes = [size + 1 if place == index or is_tied else size for place, size in enumerate(old.sizes)]
         with torch.device("meta" if config.pretrained else "cpu"):  # only the shapes matter
@@ -126,7 +92,7 @@ def _grown(parent: Checkpoint, new: Tokenizers, seed: int) -> dict[str, Tensor]:
 
 
 def _rows(table: Tensor, old: Tokenizer, new: Tokenizer, tags: int, seed: int) -> Tensor:
-    """A new token starts at the mean of the old pieces that spell it, or else as a typical row plus noise."""
+    """Adds a row for each new token: the mean of the old pieces that spell it, or else of all, plus noise."""
     known, size = table[len(SYMBOLS) : len(old.vocabulary)], len(new.vocabulary) + tags
     noise = torch.randn(size, *table.shape[1:], generator=torch.Generator().manual_seed(seed), dtype=table.dtype)
     rows = table.mean(dim=0) + noise * (known if len(known) > 1 else table).std(dim=0) / 2

@@ -4,12 +4,12 @@ From the source language that is distillation (Kim and Rush, 2016), and from the
 (Sennrich et al., 2016a).
 """
 
+import hashlib
 import logging
 import shutil
 import signal
 import sys
 import time
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -18,17 +18,20 @@ import torch
 from rich.progress import MofNCompleteColumn, Progress
 
 from nmt.config.parsing import first_device
-from nmt.config.schema import Config, ExtraConfig, SearchConfig
-from nmt.corpus.mixture import BACK_TRANSLATED, read_one_language
+from nmt.config.schema import Config, ExtraConfig, SearchConfig, as_list
+from nmt.corpus.dataset import read_one_language
+from nmt.corpus.mixture import BACK_TRANSLATED
 from nmt.evaluation.scores import words
+from nmt.experiments.inputs import checkpoint_files, checksums_of
 from nmt.experiments.runs import RunFolder
 from nmt.experiments.shared_work import once
 from nmt.inference.converted import Converted
 from nmt.inference.devices import device_type_of
 from nmt.inference.loading import Models
-from nmt.messages import InputError, Stopped, counted
-from nmt.storage import write_lines, written_lines
+from nmt.messages import InputError, Stopped, counted, one_line
+from nmt.storage import write_lines, write_text, written_lines
 from nmt.text.languages import same_language
+from nmt.text.loops import loops
 from nmt.text.tokenizers import Direction
 
 log = logging.getLogger(__name__)
@@ -36,7 +39,7 @@ log = logging.getLogger(__name__)
 _CHUNK = 1000  # sentences that a kill may cost
 
 
-class Lesson:
+class SyntheticCorpus:
     """One corpus that a teacher is to make, in a run's folder."""
 
     def __init__(self, name: str, config: Config, folder: RunFolder) -> None:
@@ -44,17 +47,34 @@ class Lesson:
         self.is_backward = bool(self._extra.monolingual)
         place = folder.back_translation if self.is_backward else folder.distillation
         self._sources, self._targets, self._parts = (place / f"{name}.{x}" for x in ("source", "target", "parts"))
+        self._made_from = place / f"{name}.sha256"
+
+    @cached_property
+    def sentences(self) -> list[str]:
+        """The text to translate."""
+        return read_one_language(self.name, self._config.data)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all that the translations depend on. Any that were made from other text are never used."""
+        config, teachers = self._config, as_list(self._config.teacher)
+        teacher = teachers, checksums_of(checkpoint_files(teachers)), config.teacher_beam, config.seed
+        return hashlib.sha256(repr([self.sentences, teacher]).encode()).hexdigest()
 
     @property
     def is_done(self) -> bool:
-        return self._sources.exists()  # which is written last
+        return self._made_from.exists() and self._made_from.read_text() == self.digest  # which is written last
 
     def as_corpus(self) -> ExtraConfig:
-        """A tag lets the model tell a machine's sources from people's (Caswell et al., 2019)."""
+        """Returns its settings as an extra corpus.
+
+        A tag tells a machine's sources from people's (Caswell et al., 2019).
+        """
         tag = self._extra.tag or (BACK_TRANSLATED if self.is_backward else None)
         return ExtraConfig([str(self._sources), str(self._targets)], weight=self._extra.weight, tag=tag, synthetic=True)
 
     def direction_of(self, teacher: Models, main: Direction) -> Direction:
+        """Returns the teacher's direction that makes this corpus, or refuses a teacher that has none."""
         named = main if all(main.codes) else teacher.tokenizers.directions[0]
         wanted = named.reversed() if self.is_backward else named
         for direction in teacher.tokenizers.directions:
@@ -64,24 +84,26 @@ class Lesson:
         raise InputError(f"data.extra.{self.name} needs a teacher that translates {' -> '.join(wanted)}{remedy}")
 
     def make(self, teacher: "Teacher", direction: Direction, shared_folder: str | None) -> None:
-        given = self._parts / "given.txt"  # the run's own copy, so that a resumed one goes on with the same lines
-        if not given.exists():
-            is_older = self._targets.exists()  # before format 3, the copy was the targets' file
-            lines = written_lines(self._targets) if is_older else read_one_language(self.name, self._config.data)
-            write_lines(given, lines)
-        sentences = written_lines(given)
+        """Has the teacher translate the text, and writes the pairs that neither loop nor are cut off."""
+        self._made_from.unlink(missing_ok=True)
+        sentences = self.sentences
         translations = self._translated(sentences, teacher, direction.target, shared_folder)
-        pairs = [pair for pair in zip(sentences, translations, strict=True) if pair[1] and not _loops(*pair)]
+        pairs = [
+            (sentence, translation)
+            for sentence, translation in zip(sentences, translations, strict=True)
+            if translation and not loops(words(translation.lower()), words(sentence.lower()))
+        ]
         if not pairs:
             raise InputError(f"Each of the teacher's translations of data.extra.{self.name} loops or is cut off")
         log.info(f"Left out {counted(len(sentences) - len(pairs), 'looping or cut-off translation')}")
         by_people, by_teacher = zip(*pairs, strict=True)
         write_lines(self._targets, by_people if self.is_backward else by_teacher)
         write_lines(self._sources, by_teacher if self.is_backward else by_people)
+        write_text(self._made_from, self.digest)
         shutil.rmtree(self._parts)
 
     def _translated(self, sentences: list[str], teacher: "Teacher", to: str, shared_folder: str | None) -> list[str]:
-        """Sampled sources vary more than a beam's, and so teach more (Edunov et al., 2018)."""
+        """Translates in resumable chunks. Back-translation samples, which teaches more (Edunov et al., 2018)."""
         search = teacher.models.search
         if self.is_backward:
             search = search.changed({"sample": True, "seed": self._config.seed})
@@ -92,7 +114,7 @@ class Lesson:
         with Progress(*columns, transient=True, disable=not sys.stdout.isatty()) as bar:
             task = bar.add_task(f"Translating {self.name}", total=len(sentences))
             while (first := len(translations)) < len(sentences):
-                if not (part := self._parts / f"{first}.txt").exists():
+                if not (part := self._parts / f"{self.digest[:16]}-{first}.txt").exists():
                     some = sentences[first : first + _CHUNK]
                     key = teacher.models.paths, to, search, some
                     write_lines(part, once(shared_folder, key, partial(teacher.translate, some, to, search)))
@@ -104,6 +126,8 @@ class Lesson:
 
 
 class Teacher:
+    """The models that translate, run in the quickest way that they allow."""
+
     def __init__(self, models: Models, config: Config) -> None:
         self.models = models
         self._device = first_device(config.trainer.get("accelerator", "auto"), config.trainer.get("devices"))
@@ -115,7 +139,7 @@ class Teacher:
             )
 
     def translate(self, sentences: Sequence[str], to: str, search: SearchConfig) -> list[str]:
-        """A translation that was cut off comes back blank."""
+        """Translates the sentences. A translation that was cut off comes back blank."""
         if not (search.mbr_samples or search.sample) and self._converted:  # its sampling has other rules, and no seeds
             return self._converted.translate(sentences, to, search)
         return ["" if best.cut_short else best.text for (best,) in self._engine.translate_all(sentences, search, to=to)]
@@ -131,29 +155,21 @@ class Teacher:
         try:
             return Converted(self.models.checkpoints[0], torch.device(device_type_of(self._device)))
         except Exception as error:  # it is missing, or lacks this family or this device
-            log.info(f"Translating with torch, as CTranslate2 cannot: {str(error).partition(chr(10))[0][:100]}")
+            log.info(f"Translating with torch, as CTranslate2 cannot: {one_line(error):.100}")
             return None
 
 
-def lessons_of(config: Config, folder: RunFolder) -> list[Lesson]:
+def synthetic_corpora(config: Config, folder: RunFolder) -> list[SyntheticCorpus]:
     return [
-        Lesson(name, config, folder) for name, extra in config.data.extra.items() if extra.weight and not extra.path
+        SyntheticCorpus(name, config, folder)
+        for name, extra in config.data.extra.items()
+        if extra.weight and not extra.path
     ]
 
 
-def wait_for(lessons: list[Lesson], folder: RunFolder) -> None:
-    """The other ranks wait for the first. If it ends, so do they."""
-    while not all(lesson.is_done for lesson in lessons):
+def wait_for(corpora: list[SyntheticCorpus], folder: RunFolder) -> None:
+    """Makes the other ranks wait until the first has made the corpora. If it ends, so do they."""
+    while not all(corpus.is_done for corpus in corpora):
         if folder.state() != "running":
             raise Stopped(signal.SIGTERM)
         time.sleep(0.5)
-
-
-def _loops(sentence: str, translation: str) -> bool:
-    """Whether it says three words more often than the sentence says any two."""
-
-    def most_repeats(text: str, size: int) -> int:
-        tokens = words(text.lower())
-        return max(Counter(zip(*(tokens[start:] for start in range(size)), strict=False)).values(), default=1)
-
-    return most_repeats(translation, 3) > most_repeats(sentence, 2)

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 @torch.no_grad()
 def load_word_vectors(model: Model, config: ModelConfig, tokenizers: Tokenizers) -> None:
+    """Copies the vectors of `model.source_vectors` and `model.target_vectors` into the embeddings."""
     for side, tokenizer in (("source", tokenizers.source), ("target", tokenizers.target)):
         if not (path := getattr(config, f"{side}_vectors")):
             continue
@@ -29,7 +30,7 @@ def load_word_vectors(model: Model, config: ModelConfig, tokenizers: Tokenizers)
 
 
 def read_vectors(path: str, vocabulary: Sequence[str], size: int, lowercase: bool) -> dict[int, np.ndarray]:
-    """The vector of each id whose word the file has. The file is streamed, since it may run to gigabytes."""
+    """Returns the vector of each id whose word the file has. It streams the file, which may run to gigabytes."""
     ids = {word.lower() if lowercase else word: index for index, word in enumerate(vocabulary)}
     vectors: dict[int, np.ndarray] = {}
     try:

@@ -119,12 +119,26 @@ def test_skipped_lines_get_an_aligned_output_that_scores_the_same(trained):
     assert evaluate("hypotheses=kept.txt", "data.test=[a.src,a.ref]")["test/chrf"] == metrics["test/chrf"]
 
 
-def test_a_corpus_that_has_moved_names_the_key(corpus):
-    train("run", shutil.copy(corpus, "pairs.tsv"), "trainer.max_steps=1")
-    Path("pairs.tsv").unlink()
+def test_a_run_needs_no_corpus_file_and_one_without_its_pairs_names_the_key(corpus):
+    write_pairs(Path("news.tsv"), reversal_pairs(5, seed=7))
+    train("run", shutil.copy(corpus, "pairs.tsv"), "trainer.max_steps=1", "+data.tests.news=news.tsv")
+    Path("pairs.tsv").unlink(), Path("news.tsv").unlink()
+    metrics, in_run = evaluate("checkpoint=run"), read_json("run/metrics.json")
+    assert all(metrics[tag] == in_run[tag] for tag in ("test/chrf", "test/news/chrf", "test/ter"))
+    Path("run/splits.zip").write_bytes(Path("run/splits.zip").read_bytes()[:-50])
+    assert "splits.zip is damaged" in call("evaluate", "checkpoint=run").error
+    Path("run/splits.zip").unlink()
     assert (
         "data.path=" in call("evaluate", "checkpoint=run").error and "data.path=" in call("train", "resume=run").error
     )
+
+
+@pytest.mark.parametrize("key", ["checkpoint", "baseline"])
+def test_a_mistyped_folder_is_named_as_one(trained, key):
+    shutil.copytree(trained, "mine/demo")
+    for typed, meant in (("rnus/demo", "runs/demo"), ("mien/demo", "mine/demo")):
+        error = call("evaluate", "checkpoint=mine/demo", f"{key}={typed}").error
+        assert "no checkpoint or run's folder" in error and f"did you mean {meant}?" in error
 
 
 def write(**files):

@@ -1,12 +1,16 @@
+import json
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from nmt import InputError, Translator, load_config
 from nmt.config.parsing import flatten
+from nmt.config.resolve import CorpusSize, resolve
+from nmt.config.schema import PretrainedOrigin
 from nmt.model.registry import build_model
 from tests.support import ROOT, call
 
@@ -15,8 +19,13 @@ CHOICES = [f"{p.parent.name}={p.stem}" for p in sorted(ROOT.glob("conf/*/*.yaml"
 
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_config_composes_into_a_model(choice):
-    model = load_config(choice).model
-    assert model.name or build_model(model, 10, 10).output.out_features == 10  # a named one would be downloaded
+    config = resolve(load_config(choice), (None, None), CorpusSize(9000, 50, 10**6, 10**5, 90, False, False)).model
+    if config.architecture == "pretrained":  # as if it had been fetched
+        network = {"model_type": "t5", "d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+        config = replace(
+            config, pretrained=PretrainedOrigin(None, None, json.dumps(network), 10, True, 0, False, False)
+        )
+    assert build_model(config, 10, 10)(torch.tensor([[0, 5, 2]]), torch.tensor([[6, 2]])).shape == (1, 2, 10)
 
 
 def test_the_tutorial_recipe_is_the_defaults_with_the_tutorials_split_and_length_limit():
@@ -65,7 +74,7 @@ def test_the_tutorial_recipe_is_the_defaults_with_the_tutorials_split_and_length
         ("trainer.max_epochs=many", "trainer.max_epochs"),
         ("trainer.precision=8", "trainer.precision"),
         ("+trainer.fast_dev_run=maybe", "trainer.fast_dev_run"),
-        ("+trainer.limit_train_batches=-0.5", "trainer.limit_train_batches"),
+        ("+trainer.limit_train_batches=-0.5", "limit_train_batches"),
         ("-m jobs.per_gpu=0", "jobs.per_gpu"),
         ("resume=nowhere", "nowhere"),
         ("data.ratios=[1,0,0]", "above 0 for both training and validation"),
@@ -78,6 +87,25 @@ def test_the_tutorial_recipe_is_the_defaults_with_the_tutorials_split_and_length
         ("callbacks.mine._target_=no.Such", "callbacks.mine: "),
         ("loggers.mine._target_=builtins.dict", "must name a Lightning Logger"),
         ("model.architecture=mine", "NMT_PLUGINS"),
+        ("model=luong model.options.haeds=8", "model.options.haeds has no effect"),
+        ("-m model.options.heads=2,4", "model.options.heads has no effect"),
+        ("-m teacher_beam=1,2", "teacher_beam has no effect"),
+        ("-m speed.cuda_graphs=true,false trainer.accelerator=cpu", "speed.cuda_graphs has no effect without a GPU"),
+        ("-m hydra/launcher=basic seed=1,2", "hydra/launcher=basic"),
+        ("-m hydra/launcher=submitit_slurm seed=1,2", "cluster=slurm"),
+        ("select_by=val/comet", "select_by must be one of"),
+        ("losses.mine.weight=1", "losses.mine._target_"),
+        ("losses.mine._target_=builtins.dict", "must name a torch.nn.Module"),
+        ("losses.lr._target_=torch.nn.Identity", "losses.lr is taken"),
+        ("metrics.bleu._target_=builtins.len", "one of nmt's own scores"),
+        ("-m losses.mine._target_=no.Such seed=1,2", "No module named 'no'"),
+        ("module._target_=torch.nn.Linear", "must name a subclass of nmt.training.TranslationModule"),
+        ("datamodule.size=1", "datamodule._target_"),
+        ("optimizer._target_=torch.optim.SGD optimizer.momentun=0.9", "momentun"),
+        ("schedule.name=inverse_sqrt", "schedule.warmup=4000"),
+        ("schedule.warmup=2.5", "schedule.warmup must be"),
+        ("tokenizer.model=missing.model", "missing.model"),
+        ("tokenizer=word tokenizer.model=a.model", "tokenizer.model needs tokenizer=subword"),
         ("model.options=3", "model.options is a group"),
     ],
 )
@@ -138,3 +166,21 @@ def test_load_config_refuses_an_experiment_file_that_the_command_refuses():
     Path("mine.yaml").write_text("model: transformer\nmodel.cell: gru\n")
     with pytest.raises(InputError, match="model.cell has no effect"):
         load_config("experiment=mine.yaml")
+
+
+def test_an_error_has_its_key_as_a_field():
+    with pytest.raises(InputError) as raised:
+        load_config("optimizer.lr=-1")
+    assert raised.value.key == "optimizer.lr"
+
+
+def test_no_is_norwegian_in_an_experiment_file_and_false_where_a_flag_is_meant():
+    Path("mine.yaml").write_text("data.source_lang: no\ndata: {columns: [no, en]}\ntest: no\noptimizer.lr: 3e-4\n")
+    config = load_config("experiment=mine.yaml")
+    assert (config.data.source_lang, config.data.columns) == ("no", ["no", "en"])
+    assert config.test is False and config.optimizer.lr == 3e-4
+
+
+def test_a_teachers_beam_without_a_teacher_gets_a_warning(caplog):
+    load_config("teacher_beam=1")
+    assert "teacher_beam has no effect" in caplog.text

@@ -2,7 +2,6 @@ import gzip
 import io
 import json
 import sys
-from dataclasses import replace
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -12,12 +11,10 @@ import pyarrow.parquet
 import pytest
 
 from nmt import InputError
+from nmt.config.schema import Reading
 from nmt.corpus import files as limits
-from nmt.corpus.pairs import Corpus
 from nmt.corpus.reader import read_corpus
-from nmt.corpus.splits import load_splits
 from tests.corpus.test_reader import DEMO_PAIRS, PAIRS, read, written, zipped
-from tests.support import config_of
 
 IT_EN = {"source_lang": "it", "target_lang": "en"}
 SHEET = [
@@ -117,7 +114,7 @@ def test_a_number_in_a_cell_is_the_text_that_was_typed():
 def test_several_sheets_or_languages_are_listed_and_can_be_chosen():
     with pytest.raises(InputError, match="sheets Train, Dev: name one, as book.xlsx/SHEET"):
         read(xlsx(Train=SHEET, Dev=PAIRS[:2]), "book.xlsx")
-    assert len(read_corpus("book.xlsx/Dev", config_of().data)[0]) == 2
+    assert len(read_corpus("book.xlsx/Dev", Reading())[0]) == 2
     three = tmx(
         [*({"it-IT": a, "en": b, "de": "Ja, so ist es."} for a, b in PAIRS), *[{"it-IT": "Sì.", "de": "Ja."}] * 30]
     )
@@ -214,12 +211,9 @@ def test_two_blocks_side_by_side_are_refused_unless_one_is_chosen(header):
     assert read(sheet, "a.xlsx", columns=[3, 4])[0] == SOME[15:]
 
 
-def test_a_failed_formula_is_an_empty_cell_but_a_stored_run_keeps_its_pairs():
+def test_a_failed_formula_is_an_empty_cell():
     rows = [*SOME, ("Ciao.", "#N/A"), ("#NAME?", "Hello."), ("#DIV/0!", "Err:502"), ("#Roma", "#Rome")]
     assert read(written(rows), "a.csv") == ([*SOME, rows[-1]], [31, 32, 33])
-    then = Corpus([a for a, _ in rows], [[b for _, b in rows]])
-    config = replace(config_of().data, train="a.csv", val="a.csv")
-    assert load_splits(config, {"train": then.fingerprint()}).train == then
 
 
 def test_a_records_id_does_not_hide_the_indonesian_sentence():

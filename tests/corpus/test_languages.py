@@ -5,7 +5,8 @@ import pytest
 
 from nmt import InputError
 from nmt.corpus.checks import find_odd_pairs
-from nmt.corpus.pairs import Corpus
+from nmt.corpus.kept import reread_dataset
+from nmt.corpus.pairs import Corpus, Seen
 from nmt.corpus.report import spelling_differences
 from nmt.corpus.splits import load_splits
 from nmt.text.languages import same_language
@@ -17,8 +18,8 @@ SYLLABARY = {letter: 0x13A0 + letter % 80 for letter in range(65, 256) if chr(le
 UNKNOWN = [(source.translate(SYLLABARY), target) for source, target in DEMO_PAIRS]
 
 
-def splits(fingerprint=None, **settings):
-    return load_splits(replace(config_of().data, **settings), fingerprint)
+def splits(**settings):
+    return load_splits(replace(config_of().data, **settings))
 
 
 def aligned(*names, pairs=DEMO_PAIRS):
@@ -49,8 +50,7 @@ def test_a_header_names_the_languages_and_finds_their_columns(header, named, giv
     found = splits(path="a.tsv")
     assert found.languages == named and sum(map(len, found.by_name().values())) == 300
     assert splits(path="a.tsv", source_lang=given[0], target_lang=given[1]).train.sources == found.train.targets
-    fingerprint = {name: corpus.fingerprint() for name, corpus in found.by_name().items()}
-    assert splits(fingerprint, path="a.tsv", source_lang=named[0], target_lang=named[1]) == found
+    assert splits(path="a.tsv", source_lang=named[0], target_lang=named[1]) == found
 
 
 def test_a_header_may_have_a_name_that_no_table_lists():
@@ -106,12 +106,13 @@ def test_a_language_that_the_identifier_lacks_goes_by_its_script_and_looks_like_
     assert "looks like" not in str(caught.value)
 
 
-def test_a_run_whose_header_was_read_as_a_pair_keeps_its_split():
+def test_a_run_whose_header_was_read_as_a_pair_is_told_how_to_go_on():
     pairs = [("english", "yoruba"), *DEMO_PAIRS]
     then = Corpus([a for a, _ in pairs], [[b for _, b in pairs]])
-    fingerprint = dict.fromkeys(("train", "val"), then.fingerprint()) | {"test": Corpus([], [[]]).fingerprint()}
     path = str(write_pairs(Path("a.tsv"), pairs))
-    assert splits(fingerprint, train=path, val=path).train == then
+    config = replace(config_of().data, train=path, val=path)
+    with pytest.raises(InputError, match=r"is now read otherwise \(train differs\).*init_from=old"):
+        reread_dataset(config, {"train": then.fingerprint()}, Seen(), "go on with init_from=old")
 
 
 def test_odd_pairs_are_found_and_dropped_only_on_request():

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from nmt import InputError, load_config
+from nmt.corpus.kept import keep_dataset, kept_dataset
 from nmt.corpus.made_up import joined_pairs
-from nmt.corpus.mixture import Dataset
 from nmt.corpus.pairs import Corpus
 from nmt.text import EOS
 from nmt.training import TranslationDataModule
@@ -27,7 +27,7 @@ def data_of(*overrides):
 
 def epoch(data, number=0, rank=0, ranks=1):
     """Each pair as its source tokens and its target text."""
-    batches = TrainingLoader(TrainingBatches(data.pairs, data.config.data, 1, rank, ranks))
+    batches = TrainingLoader(TrainingBatches(data.prepared.pairs, data.config.data, 1, rank, ranks))
     batches.sampler.set_epoch(number)
     names = [*data.tokenizers.source.vocabulary, *(f"[{tag}]" for tag in data.tokenizers.tags)]
     return [
@@ -68,7 +68,9 @@ def test_extra_pairs_that_stand_in_validation_are_left_out_and_the_splits_stay()
     leaks += [(f"“{PAIRS[104][0]}”", "zo"), (f"\u200e{PAIRS[105][0]}.", "zo"), ("za", "\xad".join(PAIRS[106][1]))]
     write_pairs(Path("more.tsv"), [*leaks, *PAIRS[120:]])
     data = data_of("+data.extra.more.path=more.tsv", "+data.extra.more.columns=[0,1]")
-    assert data.parts[1].left_out == 7 and data.parts[1].corpus.sources == [source for source, _ in PAIRS[120:]]
+    assert data.prepared.parts[1].left_out == 7 and data.prepared.parts[1].corpus.sources == [
+        source for source, _ in PAIRS[120:]
+    ]
     assert data.splits == data_of().splits
 
 
@@ -86,10 +88,10 @@ def test_an_extra_corpus_takes_its_languages_from_its_files_names_or_from_the_ma
         ("more.es", "more.tar", "more.hch"), [*zip(*PAIRS[120:], strict=True), "a" * 20], strict=True
     ):
         Path(name).write_text("\n".join(side))
-    assert data_of("+data.extra.a.path=[more.es,more.tar]").parts[1].direction == ("es", "tar")
-    assert data_of(*WORDS).parts[1].direction == ("hch", "tar")
+    assert data_of("+data.extra.a.path=[more.es,more.tar]").prepared.parts[1].direction == ("es", "tar")
+    assert data_of(*WORDS).prepared.parts[1].direction == ("hch", "tar")
     with pytest.raises(InputError, match="data.extra.a: .*put the source file first"):
-        _ = data_of("+data.extra.a.path=[more.tar,more.hch]").parts
+        _ = data_of("+data.extra.a.path=[more.tar,more.hch]").prepared.parts
 
 
 def test_joined_pairs_outgrow_long_validation_sentences_and_mostly_read_as_one():
@@ -100,7 +102,7 @@ def test_joined_pairs_outgrow_long_validation_sentences_and_mostly_read_as_one()
 
 
 def test_joined_pairs_are_whole_pairs_in_the_same_order_on_both_sides():
-    joined = data_of("data.joined=0.5").parts[1]
+    joined = data_of("data.joined=0.5").prepared.parts[1]
     assert joined.size == 50
     for source, target in zip(joined.corpus.sources, joined.corpus.targets, strict=True):
         for _ in range(3):
@@ -123,7 +125,7 @@ def test_joined_pairs_are_whole_pairs_in_the_same_order_on_both_sides():
 )
 def test_mistakes_get_one_line(override, message):
     with pytest.raises(InputError, match=message):
-        _ = data_of(override).parts
+        _ = data_of(override).prepared.parts
 
 
 def test_pairs_from_memory_split_as_their_file_does():
@@ -134,10 +136,20 @@ def test_pairs_from_memory_split_as_their_file_does():
         TranslationDataModule(config, pairs=[("a", "b"), ("a", float("nan"))])
 
 
-def test_a_stored_run_keeps_the_extra_pairs_that_its_release_let_through():
-    more = [(f"{PAIRS[100][0]}.", "zo"), *PAIRS[120:]]
-    write_pairs(Path("more.tsv"), more)
-    data = data_of("+data.extra.more.path=more.tsv", "+data.extra.more.columns=[0,1]")
-    then = Corpus([source for source, _ in more], [[target for _, target in more]])
-    stored = Dataset(data.config.data, data.dataset.fingerprint | {"extra.more": then.fingerprint()})
-    assert stored.parts[1].corpus == then != data.parts[1].corpus
+def test_a_run_gets_back_all_that_it_kept():
+    write_pairs(Path("news.tsv"), [*PAIRS[120:125], ("no translation", "")])
+    extra = *WORDS, "+data.extra.words.val=news.tsv", "+data.extra.words.tag=dict", "+data.tests.news=news.tsv"
+    dataset = data_of(*extra).prepared.dataset
+    keep_dataset(dataset, Path("kept.zip"))
+    kept = kept_dataset(Path("kept.zip"), dataset.fingerprint, dataset.inherited)
+    assert (kept.splits, kept.parts, kept.direction) == (dataset.splits, dataset.parts, dataset.direction)
+    assert kept.splits.tests["news"].gaps == {5: "no translation"}
+    assert kept.splits.train.lines.tolist() == dataset.splits.train.lines.tolist()
+    assert kept_dataset(Path("kept.zip"), dataset.fingerprint | {"train": "another"}, dataset.inherited) is None
+
+
+def test_an_error_in_an_extra_corpus_names_that_corpuss_key():
+    Path("old.tsv").write_bytes("caffè\tcoffee".encode("cp1252"))
+    with pytest.raises(InputError) as raised:
+        _ = data_of("+data.extra.old.path=old.tsv").prepared
+    assert raised.value.key == "data.extra.old.encoding" and raised.value.key in raised.value.remedy

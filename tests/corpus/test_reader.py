@@ -7,7 +7,6 @@ import tarfile
 import tempfile
 import unicodedata
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,11 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nmt import InputError
+from nmt.config.schema import Reading
 from nmt.corpus import files as limits
 from nmt.corpus.downloads import DEMO
 from nmt.corpus.reader import read_corpus
 from nmt.text.normalize import clean
-from tests.support import config_of, lines_of
+from tests.support import lines_of
 
 PAIRS = [
     ("Dov'è finito il mio cappello?", "Where did my hat end up?"),
@@ -45,7 +45,7 @@ def written(rows=PAIRS, **dialect):
 def read(contents, name="pairs.txt", folder=".", **settings):
     path = Path(folder, name)
     path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-    corpus, skipped = read_corpus(str(path), replace(config_of().data, **settings))
+    corpus, skipped = read_corpus(str(path), Reading(**settings))
     return list(zip(corpus.sources, corpus.targets, strict=True)), [skip.line for skip in skipped]
 
 
@@ -201,19 +201,19 @@ def test_unclear_columns_stop_and_name_the_key():
 def test_aligned_files_shift_nothing():
     Path("a").write_bytes("un\n\ntrois\nqua\u2028tre\nci\x85nq\tet\nsix\rsept\n".encode())
     Path("b").write_text("one\ntwo\n\nfour\nfive\nsix\n\n\n")
-    corpus, skipped = read_corpus(["a", "b"], config_of().data)
+    corpus, skipped = read_corpus(["a", "b"], Reading())
     assert corpus.sources == ["un", "qua tre", "ci nq et", "six sept"]
     assert corpus.targets == ["one", "four", "five", "six"]
     assert [(skip.path.name, skip.line) for skip in skipped] == [("a", 2), ("b", 3)]
     Path("b").write_text("one\ntwo\n")
     with pytest.raises(InputError, match="a has 6 lines but b has 2"):
-        read_corpus(["a", "b"], config_of().data)
+        read_corpus(["a", "b"], Reading())
 
 
 def test_a_file_in_an_archive_of_several_is_named():
     with pytest.raises(InputError, match="train.tsv, test.tsv.*both.zip/NAME"):
         read(zipped({"train.tsv": plain(), "test.tsv": plain(PAIRS[:2])}), "both.zip")
-    assert len(read_corpus("both.zip/test.tsv", config_of().data)[0]) == 2
+    assert len(read_corpus("both.zip/test.tsv", Reading())[0]) == 2
 
 
 @pytest.mark.parametrize(

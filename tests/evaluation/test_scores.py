@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 import sacrebleu
 from sacrebleu.metrics import BLEU
@@ -9,7 +7,7 @@ from torchmetrics.functional.text.rouge import rouge_score
 from nmt.config.schema import BleuConfig
 from nmt.corpus.pairs import Corpus
 from nmt.evaluation.metrics import Scoreboard
-from nmt.evaluation.outputs import Evaluation, HeldOut, Output
+from nmt.evaluation.outputs import Evaluation, HeldOut, Output, Scoring
 from nmt.evaluation.report import lost_numbers, repetition_rate
 from nmt.evaluation.scores import rouge, sacrebleu_scorers
 from nmt.evaluation.significance import Resampled, paired_p_value
@@ -25,17 +23,18 @@ def test_batches_add_up_to_sacrebleus_scores():
     references = [REFERENCES, [line.replace("Bo", "Co", 1) for line in REFERENCES]]
     outputs = [Output(row, OUTPUTS[row], 3.0, 2) for row in range(60)]
     held_out = HeldOut("", Corpus([""] * 60, references), Direction("it", "en"))
-    scoreboard = Scoreboard("val", held_out, BleuConfig(True, None), cased=False)
+    scoreboard = Scoreboard("val", Scoring(BleuConfig(True, None), ter=True))
+    scoreboard.start(held_out, 0)
     for batch in (slice(7, 60), slice(0, 0), slice(0, 7)):
-        scoreboard.update(outputs[batch], [lines[batch] for lines in references])
-    evaluation = scoreboard.evaluation()
-    assert evaluation.hypotheses == OUTPUTS
-    assert replace(evaluation, counted=None).main_scores == pytest.approx(evaluation.main_scores)
-    assert evaluation.main_scores == pytest.approx(
+        scoreboard.update(outputs[batch])
+    scores = {tag.removeprefix("val/"): score for tag, score in scoreboard.compute().items()}
+    assert scoreboard.evaluations["val"].hypotheses == OUTPUTS
+    assert scores == pytest.approx(
         {
             "bleu": sacrebleu.corpus_bleu(OUTPUTS, references, lowercase=True).score,
             "chrf": sacrebleu.CHRF(lowercase=True).corpus_score(OUTPUTS, references).score,
             "chrfpp": sacrebleu.CHRF(lowercase=True, word_order=2).corpus_score(OUTPUTS, references).score,
+            "ter": sacrebleu.corpus_ter(OUTPUTS, references).score,
             "length_ratio": sacrebleu.corpus_bleu(OUTPUTS, references, lowercase=True).ratio,
             "length_ratio_chars": len("".join(OUTPUTS).replace(" ", "")) / len("".join(REFERENCES).replace(" ", "")),
             "loss": 1.5,
@@ -103,5 +102,5 @@ def test_repetitions_and_lost_numbers_are_counted_against_the_reference():
         ("a", "b", "b"),
     ]
     sources, references, outputs = map(list, zip(*rows, strict=True))
-    evaluation = Evaluation(Corpus(sources, [references]), outputs, BleuConfig(True, None), "en")
+    evaluation = Evaluation(Corpus(sources, [references]), outputs, Scoring(BleuConfig(True, None)), "en")
     assert repetition_rate(evaluation) == 25 and lost_numbers(evaluation) == (2, 4)

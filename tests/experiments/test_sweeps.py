@@ -12,7 +12,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from nmt.experiments.leases import available_cores
+from nmt.experiments.leases import Pool, available_cores
 from nmt.experiments.runs import RunFolder
 from nmt.experiments.supervisor import Supervisor
 from nmt.text.tokenizers import Tokenizers
@@ -133,7 +133,6 @@ def test_a_bad_value_is_refused_before_any_job_starts(values, cause):
     assert cause in call("train", "-m", values, "hydra.sweep.dir=sweep").error and not list(Path().glob("sweep/*/"))
 
 
-@pytest.mark.filterwarnings("ignore:The ``declarative_base")  # within Optuna
 def test_a_pruned_sweep_resumes_shares_its_work_and_can_be_finished(corpus, jobs_in_this_process, monkeypatch):
     learnt, train = [], Tokenizers.train
     monkeypatch.setattr(Tokenizers, "train", lambda *arguments: learnt.append(1) or train(*arguments))
@@ -174,7 +173,7 @@ def test_jobs_are_known_by_all_that_differs_also_from_an_earlier_commands(corpus
 def test_a_job_that_auto_began_with_additive_attention_keeps_it(corpus, monkeypatch):
     monkeypatch.setattr(Supervisor, "_carry_out", lambda *_: None)
     command = "train", "-m", "hydra.sweep.dir=sweep", f"data.path={corpus}", "experiment=auto"
-    former = ["model.attention=additive", "data.placeholders=0.0", "loss.sampled=False"]
+    former = ["model.attention=additive", "data.placeholders=0.0", "loss.sampled=False", "model.init=plain"]
     call(*command, *former)
     (path,) = Path("sweep").glob("*/status.json")
     status = json.loads(path.read_text())
@@ -271,6 +270,40 @@ def test_each_job_gets_its_own_gpu_and_fails_if_torch_cannot_use_it(corpus):
         "GPU-a",
         "GPU-b",
     ]
+
+
+def test_a_sweep_over_simulated_gpus_finishes_with_each_job_on_one_of_them(corpus):
+    """The jobs' processes are real. In them, the check that torch can use the leased GPU is stood down."""
+    Path("simulate.py").write_text(
+        "import os, lightning, nmt.training.checks\n"
+        "nmt.training.checks.refuse_unusable_gpu = lambda _: None\n"
+        "class Note(lightning.Callback):\n"
+        "    def __init__(self, folder): self.folder = folder\n"
+        "    def on_train_end(self, *_): open(f'{self.folder}/gpu', 'w').write(os.environ['CUDA_VISIBLE_DEVICES'])\n"
+    )
+    note = "callbacks.note._target_=simulate.Note", "callbacks.note.folder=${hydra:runtime.output_dir}"
+    result = finish(sweep(corpus, "trainer.accelerator=auto", "seed=1,2,3", "trainer.max_steps=2", *note, env=TWO_GPUS))
+    assert result.code == 0, result.out
+    jobs = [job(f"seed={seed}") for seed in (1, 2, 3)]
+    given = [(each.path / "gpu").read_text() for each in jobs]
+    assert given[:2] == ["GPU-a", "GPU-b"] and [each.status()["lease"] for each in jobs] == [f"gpu {x}" for x in given]
+    assert [row.split(",")[1] for row in lines_of("sweep/table.csv")] == ["seeds", "3"]
+    assert len({each.splits.stat().st_ino for each in jobs}) == 1  # the pairs are on the disk once
+
+
+def test_hydras_interpolations_work_in_a_sweep(corpus, jobs_in_this_process):
+    logger = "_target_=lightning.pytorch.loggers.CSVLogger", "save_dir=logs", "name=job${hydra:job.num}"
+    settings = *TINY, f"data.path={corpus}", "trainer.max_steps=1", "test=false", "hydra.sweep.dir=sweep"
+    assert call("train", "-m", *settings, "seed=1,2", *(f"loggers.csv.{x}" for x in logger)).code == 0
+    assert sorted(os.listdir("logs")) == ["job0", "job1"] and not Path("sweep/checkpoints").exists()
+
+
+def test_a_sweep_says_once_that_it_waits_for_anothers_cores(corpus):
+    with Pool.for_job("cpu", 1, 1, cores_per_job=9999).lease():
+        process = sweep(corpus, "seed=1")
+        assert any("Waiting for a GPU or cores" in line for line in process.stdout)
+        process.terminate()
+        assert "Waiting" not in finish(process).out
 
 
 def test_a_job_runs_again_once_its_corpus_has_changed_and_its_old_results_are_kept(corpus, jobs_in_this_process):

@@ -14,7 +14,7 @@ from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from nmt.config.schema import LossConfig, OptimizerConfig
+from nmt.config.schema import LossConfig
 from nmt.experiments.runs import is_first_rank
 from nmt.inference import torch_backend
 from nmt.inference.checkpoint import load_checkpoint
@@ -27,9 +27,8 @@ from nmt.search.greedy import greedy_search
 from nmt.search.sampling import sample
 from nmt.text import EOS
 from nmt.training.callbacks import MovingAverage
-from nmt.training.optimizers import build_optimizer
 from nmt.training.trainer import build_trainer
-from tests.support import batch_of, call, captured_step, config_of, loss_of, tiny_model, train
+from tests.support import batch_of, call, captured_step, config_of, module_around, optimizer_of, tiny_model, train
 
 META = torch.device("meta")
 MODELS = [
@@ -66,14 +65,14 @@ def model(request, monkeypatch):
     return tiny_model(**request.param).float().to(META)
 
 
-@pytest.mark.parametrize("optimizer, forced", [("muon", [True] * 7), ("adamw", [True, False] * 4)])
-def test_a_training_step_stays_on_its_device(model, optimizer, forced):
-    batch, stepper = (
-        batch_of().to(META),
-        build_optimizer(model, OptimizerConfig(optimizer, 0.1, [0.9, 0.9], 0.1, 0), False),
-    )
+@pytest.mark.parametrize("optimizer, ratio", [("muon", 1), ("adamw", 0.5)])
+def test_a_training_step_stays_on_its_device(model, optimizer, ratio):
+    module, stepper = module_around(model, LossConfig(0.1, 1.0)), optimizer_of(model, optimizer)
+    module.schedule.teacher_forcing_ratio = ratio
+    batch = batch_of().to(META)
     with OneDevice():
-        loss_of(model, batch, forced, LossConfig(0.1, 1.0)).backward()
+        module.training_step(batch, 0).backward()
+        module.configure_gradient_clipping(stepper, 1.0)
         assert {parameter.grad.device for parameter in model.parameters()} == {META}
         stepper.step()
 
@@ -84,6 +83,8 @@ def test_the_captured_step_reads_no_value_from_the_device(model, optimizer, forc
     monkeypatch.setattr(torch, "_fused_adamw_", lambda *_, **__: None)
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda _: None)
     step = captured_step(model, optimizer, LossConfig(0.1, 1.0))
+    for group in step._optimizer.param_groups:
+        group["fused"] = True  # as on a GPU
     with OneDevice():
         assert step(batch_of().to(META), np.array(forced)).device == META
 
@@ -167,6 +168,7 @@ def test_a_single_run_needs_nothing_that_windows_lacks(corpus, monkeypatch):
 
     for command in ("train", "evaluate", "translate", "compare"):  # or later tests would keep the copies made below
         importlib.import_module(f"nmt.cli.{command}")
+    importlib.import_module("hydra_plugins.nmt_launcher")
     monkeypatch.setattr(builtins, "__import__", without_posix)
     for name in [name for name in sys.modules if name.startswith(("nmt.experiments.", "nmt.cli."))]:
         package, _, module = name.rpartition(".")
@@ -176,5 +178,8 @@ def test_a_single_run_needs_nothing_that_windows_lacks(corpus, monkeypatch):
         monkeypatch.delattr(module, name)
     train("run", corpus, "trainer.max_steps=1")
     assert call("evaluate", "checkpoint=run").code == call("translate", "run", "ba").code == 0
-    monkeypatch.setattr(sys.modules["nmt.experiments.supervisor"], "os", SimpleNamespace(name="nt", environ={}))
+
+
+def test_a_sweep_on_windows_is_sent_to_wsl(monkeypatch):
+    monkeypatch.setattr("nmt.experiments.launcher.os", SimpleNamespace(name="nt", environ={}))
     assert "run it in WSL" in call("train", "-m", "seed=1,2").error

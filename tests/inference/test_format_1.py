@@ -53,4 +53,4 @@ def test_a_finished_sweep_is_not_trained_again():
 def test_the_command_that_reproduces_a_stored_run_has_its_releases_defaults():
     shutil.copytree(FORMAT_1 / "sweep", "sweep")
     (line,) = (line for line in call("compare", "sweep").out.splitlines() if line.startswith("Reproduce it:"))
-    assert line.endswith(" data.split_by=pair model.scale_scores=False search.max_length_ratio=null")
+    assert line.endswith(" data.split_by=pair model.init=plain model.scale_scores=False search.max_length_ratio=null")

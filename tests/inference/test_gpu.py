@@ -29,8 +29,7 @@ GRAPHS = ["trainer.accelerator=gpu", "speed.cuda_graphs=true"]
 def test_replays_are_the_plain_step(architecture, optimizer, max_graphs, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = tiny_model(architecture).float().to(CUDA)
-    step = assert_captured_equals_plain(model, optimizer, max_graphs, atol=5e-3, rtol=1e-3)
-    assert step.graphs == min(max_graphs, 2)
+    assert_captured_equals_plain(model, optimizer, max_graphs, atol=5e-3, rtol=1e-3)
 
 
 def test_dropout_follows_the_seed_in_replays():

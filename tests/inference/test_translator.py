@@ -7,6 +7,7 @@ import torch
 from matplotlib import font_manager
 
 from nmt import InputError, Translation, Translator, plots
+from nmt.inference.confidence import quality_note
 from nmt.text import UNK
 from tests.inference.test_format_1 import FORMAT_1
 
@@ -63,8 +64,8 @@ def test_ensembles_need_one_tokenizer(trained, barely_trained, translator):
 
 
 def test_a_translation_that_reaches_the_limit_and_a_sentence_that_is_no_text_are_named(translator, caplog):
-    translator.translate(["ba ca da", "ba ca da fa ga ha"], max_length=5)
-    assert "Line 2: the translation reached search.max_length=5" in caplog.text and "Line 1" not in caplog.text
+    translator.translate(["ba ca da", "ba ca da fa ga ha"], max_length=4)
+    assert "Line 2: the translation reached search.max_length=4" in caplog.text and "Line 1" not in caplog.text
     with pytest.raises(InputError, match="index 1 is nan"):
         translator.translate(["ba", float("nan")])
 
@@ -82,3 +83,10 @@ def test_a_notebook_shows_the_attention_between_words_as_text(both_ways):
     source, output, weights = shown.by_word()
     assert source == ["ba", "<i>", "caca", "da", "<eos>"] and weights.sum(axis=1) == pytest.approx(1)
     assert shown._repr_html_().count("<td title") == len(source) * len(output) and "<i>" not in shown._repr_html_()
+
+
+def test_a_verdict_on_few_sentences_is_cautious_and_counts_the_parents_pairs(translator):
+    main = translator._engine.tokenizers.directions[0]
+    scores = {"test/chrf": 42.0, "data/train_pairs": 300, "data/trained_pairs": 8300}
+    few, many = (quality_note(scores | {"data/test_pairs": count}, main, main) for count in (43, 4000))
+    assert "gist" in many and "gist" not in few and "43 sentences" in few and "8,300 sentence pairs" in few

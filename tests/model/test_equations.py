@@ -4,7 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nmt.config.schema import LossConfig, upgrade
+from nmt.config.schema import LossConfig
+from nmt.config.stored import upgrade
 from nmt.model.layers import Dropout
 from nmt.text import BOS, EOS, PAD
 from tests.support import batch_of, gradients, loss_of, padded, random_sentences, tiny_model

@@ -9,15 +9,16 @@ import torch.nn.functional as F
 from torch import nn
 
 from nmt import InputError, Translator
-from nmt.experiments.runs import RunFolder, changed_input
+from nmt.experiments.inputs import changed_inputs
+from nmt.experiments.runs import RunFolder
 from nmt.inference.torch_backend import TorchDecoding
 from nmt.model.attention import ATTENTIONS
 from nmt.model.registry import ARCHITECTURES
 from nmt.plugins import register_architecture
 from nmt.search.decoding import force
-from tests.support import TINY, batch_of, blocks, call, finish, gradients, loss_of, read_json, start, tiny_model, train
+from tests.support import TINY, batch_of, call, example, finish, gradients, loss_of, read_json, start, tiny_model, train
 
-ATTENTION, ARCHITECTURE = blocks("docs/extending.md", "python")
+ATTENTION, ARCHITECTURE = example("Cosine"), example("ConvGru")
 
 
 @pytest.fixture(autouse=True)
@@ -118,7 +119,9 @@ def test_a_changed_plug_in_is_pointed_out_on_loading_and_outdates_a_sweeps_job(c
     plug_in(monkeypatch, ATTENTION)
     train("run", corpus, "model.attention=cosine", "trainer.max_steps=1", "test=false")
     Translator.load("run")
-    assert "has changed" not in caplog.text and not changed_input(RunFolder(Path("run")))
+    assert "has changed" not in caplog.text and not changed_inputs(RunFolder(Path("run")))
     plug_in(monkeypatch, ATTENTION.replace("return self.temperature", "return -self.temperature"))
     Translator.load("run")
-    assert "my_models.py has changed" in caplog.text and changed_input(RunFolder(Path("run"))).endswith("my_models.py")
+    assert "my_models.py has changed" in caplog.text and changed_inputs(RunFolder(Path("run")))[0].endswith(
+        "my_models.py"
+    )

@@ -1,16 +1,18 @@
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
+import sentencepiece
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nmt.corpus.downloads import DEMO
-from nmt.text import BOS, EOS, PAD, UNK
+from nmt.text import BOS, EOS, PAD, UNK, evenly
 from nmt.text.normalize import clean, visible
 from nmt.text.tokenizers import Sequences, Tokenizers
 from nmt.text.words import WordTokenizer
-from tests.support import config_of, lines_of
+from tests.support import call, config_of, lines_of, train
 
 SENTENCES = [cell for line in lines_of(DEMO)[2:400] for cell in line.split("\t")]
 TEXT = st.lists(st.one_of(st.text(max_size=5), st.sampled_from(["<pad>", "<eos>", "<0x41>", "▁", " ", "il", "猫"])))
@@ -118,3 +120,31 @@ def test_words_are_written_with_the_corpuss_own_spelling_and_spacing(texts):
     words = Tokenizers.from_state(learnt.state()).target
     assert [words.join([words.vocabulary[index] for index in words.encode(text)]) for text in texts] == texts
     assert words.encode(texts[0].lower().replace("’", "'")) == words.encode(texts[0])
+
+
+def test_characters_are_single_and_spell_any_text():
+    characters, text = tokenizer("char"), "Il gatto è 猫!"
+    assert [characters.vocabulary[x] for x in characters.encode("Il gatto")] == list("▁Il▁gatto")
+    assert characters.join([characters.vocabulary[x] for x in characters.encode(text)]) == text
+
+
+@pytest.mark.parametrize("kind", ["unigram", "bpe"])
+def test_the_users_sentencepiece_model_cuts_as_it_always_does_and_is_stored_in_the_run(kind, corpus):
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(SENTENCES), model_prefix="own", vocab_size=150, model_type=kind, minloglevel=2
+    )
+    theirs = sentencepiece.SentencePieceProcessor("own.model")
+    config = config_of("tokenizer=subword", f"tokenizer.model={Path('own.model').absolute()}").tokenizer
+    ours = Tokenizers.from_state(Tokenizers.train(["a"], ["b"], config).state()).target
+    for sentence in SENTENCES[:50]:
+        pieces = [ours.vocabulary[x] for x in ours.encode(sentence)]
+        assert pieces == theirs.encode(sentence, out_type=str) and ours.join(pieces) == sentence
+    train("run", corpus, "tokenizer=subword", "tokenizer.model=own.model", "trainer.max_steps=1", "test=false")
+    Path("own.model").unlink()
+    assert call("translate", "run", "ba ca").code == call("train", "resume=run", "trainer.max_steps=2").code == 0
+
+
+@pytest.mark.parametrize("items", [0, 499, 500, 501, 999, 5000])
+def test_an_even_sample_is_as_large_as_its_limit_allows(items):
+    sample = evenly(range(items), 500)
+    assert len(set(sample)) == len(sample) == min(items, 500) and len(set(np.diff(sample))) <= 2

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from nmt import load_config
+from nmt import InputError, load_config
 from nmt.config.resolve import resolve
-from nmt.corpus.mixture import Dataset
+from nmt.corpus.dataset import measure, read_dataset
 from nmt.experiments.runs import RunFolder
 from nmt.inference.checkpoint import load_checkpoint
 from nmt.training import TranslationDataModule, TranslationModule
@@ -35,7 +35,8 @@ def test_typing_the_made_up_pairs_that_auto_would_choose_changes_nothing():
     write_pairs(Path("train.tsv"), pairs[:990])
     write_pairs(Path("val.tsv"), [(f"{a} {a}", f"{b} {b}") for a, b in pairs[990:]])
     settings = "experiment=auto", "data.train=train.tsv", "data.val=val.tsv"
-    assert load_config(*settings, "data.joined=0.5") == load_config(*settings)
+    typed, chosen = (TranslationDataModule(load_config(*settings, *more)).config for more in (["data.joined=0.5"], []))
+    assert typed == chosen
 
 
 def test_auto_chooses_from_the_corpus_and_stores_its_choices_and_an_override_wins():
@@ -56,9 +57,9 @@ def test_auto_chooses_from_the_corpus_and_stores_its_choices_and_an_override_win
 
 def test_auto_keeps_a_parents_sizes_and_otherwise_follows_the_corpus(barely_trained):
     draft, parent = load_config("experiment=auto"), load_checkpoint(barely_trained).header.config
-    facts = Dataset(replace(draft.data, max_examples=100)).facts(draft)
-    own, inherited = resolve(draft, facts).model, resolve(draft, facts, parent).model
-    assert resolve(resolve(draft, facts), facts) == resolve(draft, facts) != draft
+    facts = (None, None), measure(read_dataset(replace(draft.data, max_examples=100)), draft.data)
+    own, inherited = resolve(draft, *facts).model, resolve(draft, *facts, parent).model
+    assert resolve(resolve(draft, *facts), *facts) == resolve(draft, *facts) != draft
     assert (own.embedding_size, inherited.embedding_size) == (128, 16) and own.dropout == inherited.dropout == 0.3
 
 
@@ -68,16 +69,20 @@ def test_auto_teaches_copying_where_validation_keeps_names_and_training_does_not
     write_pairs(Path("train.tsv"), [(a + in_train, b + in_train) for a, b in pairs[:100]])
     write_pairs(Path("val.tsv"), [(a + in_val, b + in_val) for a, b in pairs[100:]])
     config = load_config("experiment=auto", "data.train=train.tsv", "data.val=val.tsv", "data.joined=0")
-    parts = TranslationDataModule(config).parts[1:]
+    parts = TranslationDataModule(config).prepared.parts[1:]
     assert sum(part.size for part in parts if part.name != "placeholders") == added
 
 
 def test_auto_measures_the_corpus_from_python_too(corpus):
-    from_file, draft = load_config("experiment=auto", f"data.path={corpus}"), load_config("experiment=auto")
-    module = TranslationModule(draft, TranslationDataModule(draft, pairs=reversal_pairs(200)).tokenizers)
-    for config in (from_file, module.config):
+    draft = load_config("experiment=auto")
+    assert draft.model.dropout == draft.trainer["max_steps"] == "auto"
+    from_file = TranslationDataModule(load_config("experiment=auto", f"data.path={corpus}"))
+    for data in (from_file, TranslationDataModule(draft, pairs=reversal_pairs(200))):
+        config = data.config
         assert (config.model.dropout, config.data.batch_tokens, config.trainer["max_steps"]) == (0.3, 1000, 200)
-    assert module.model.decoder.dropout.p == 0.3 != draft.model.dropout
+    assert TranslationModule(config, data.tokenizers).model.decoder.dropout.p == 0.3
+    with pytest.raises(InputError, match=r"TranslationModule\(data.config"):
+        TranslationModule(draft, data.tokenizers)
 
 
 @pytest.mark.parametrize("gain, samples", [(0.9, 0), (1.1, 32)])

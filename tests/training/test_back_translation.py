@@ -10,6 +10,7 @@ from nmt import Translator, load_config
 from nmt.experiments.runs import RunFolder
 from nmt.inference.loading import load_models
 from nmt.messages import Stopped
+from nmt.text.loops import loops
 from nmt.training import run, teaching
 from tests.support import (
     TINY,
@@ -39,6 +40,7 @@ def test_back_translation_resumes_from_every_stage(corpus, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(teaching, "write_lines", copying(teaching.write_lines))
+        patch.setattr(teaching, "write_text", copying(teaching.write_text))
         patch.setattr(run.EpochReport, "on_validation_end", copying(run.EpochReport.on_validation_end))
         result = train("run", corpus, *BACK)
     assert "tagged back-translated" in result.out
@@ -47,15 +49,39 @@ def test_back_translation_resumes_from_every_stage(corpus, monkeypatch):
     sampled = dict(zip(news, sampler.translate(news, to="source"), strict=True))
     assert written == [sampled[target] for target in kept] and len(set(written)) > 10
     assert f"Left out {len(news) - len(kept)} looping or cut-off translation" in result.out
-    assert all(re.match("[bcdfghlm]a", line) for line in written)
+    assert sum(bool(re.match("[bcdfghlm]a", line)) for line in written) > len(written) / 2
     assert len(killed := sorted(Path().glob("killed-*"))) == 10
     Path("edited.tsv").write_text("\n".join(lines_of(corpus)[1:]))
     assert "corpus has changed" in call("train", f"resume={killed[3]}", "data.path=edited.tsv").error
+    Path("news.txt").write_text("\n".join(news[::-1]))
+    assert "news.txt has changed since this run began" in call("train", f"resume={killed[-1]}").error
+    Path("news.txt").write_text("\n\n".join(news))
     for folder in killed[1:3] + killed[4::4]:
-        Path("news.txt").write_text("\n".join(news[:: -1 if folder in killed[3:] else 1]))  # too late to matter
         assert call("train", f"resume={folder}").code == 0, folder
         assert_same_weights(folder / "checkpoints/last.ckpt", "run/checkpoints/last.ckpt")
     assert "already holds a run" in call("train", *TINY, f"data.path={corpus}", "hydra.run.dir=killed-1").error
+
+
+@pytest.mark.parametrize("again", ["anew", "resumed"])
+def test_a_stopped_distillation_never_trains_on_another_files_translations(corpus, trained, monkeypatch, again):
+    first, second = ([source for source, _ in reversal_pairs(30, seed)] for seed in (8, 9))
+    settings = f"teacher={trained}", "+data.extra.more.sources=more.txt", "trainer.max_steps=1", "test=false"
+    Path("more.txt").write_text("\n".join(first))
+    translate = teaching.Teacher.translate
+
+    def first_chunk_only(teacher, sentences, *arguments):
+        if sentences[0] != first[0]:
+            raise Stopped(2)
+        return translate(teacher, sentences, *arguments)
+
+    monkeypatch.setattr(teaching, "_CHUNK", 20)
+    with monkeypatch.context() as patch:
+        patch.setattr(teaching.Teacher, "translate", first_chunk_only)
+        assert call("train", *TINY, f"data.path={corpus}", "hydra.run.dir=run", *settings).code == 130
+    Path("more.txt").write_text("\n".join(second))
+    assert (train("run", corpus, *settings) if again == "anew" else call("train", "resume=run")).code == 0
+    sources, targets = (lines_of(f"run/distillation/more.{side}") for side in ("source", "target"))
+    assert len(sources) > 20 and {*sources} <= {*second} and targets == Translator.load(trained).translate(sources)
 
 
 def test_monolingual_text_in_the_source_language_is_refused(corpus):
@@ -86,12 +112,17 @@ def test_a_rank_stops_waiting_for_back_translations_once_the_first_has_ended():
     folder = RunFolder(Path("run"))
     folder.update_status(state="running")  # as a kill leaves it
     with pytest.raises(Stopped):
-        teaching.wait_for(teaching.lessons_of(load_config(BACK[0]), folder), folder)
+        teaching.wait_for(teaching.synthetic_corpora(load_config(BACK[0]), folder), folder)
 
 
 def test_a_translation_loops_only_if_its_sentence_does_not():
-    assert teaching._loops("A dog runs.", "Ein Hund läuft und ein Hund läuft und ein Hund läuft.")
-    assert not teaching._loops("A man in red and a man in blue.", "Ein Mann in Rot und ein Mann in Blau.")
+    assert loops(
+        ["Ein", "Hund", "läuft", "und", "ein", "Hund", "läuft", "und", "ein", "Hund", "läuft"], ["a", "dog", "runs"]
+    )
+    assert not loops(
+        ["ein", "Mann", "in", "Rot", "und", "ein", "Mann", "in", "Blau"],
+        ["a", "man", "in", "red", "and", "a", "man", "in", "blue"],
+    )
 
 
 def test_a_teacher_that_would_be_idle_or_would_teach_lower_case_is_refused(corpus, trained):

@@ -22,7 +22,7 @@ def loader(lengths, rank=0, ranks=1, accumulate=1, **settings):
 
 
 def pair_numbers(batches):
-    return [(batch.source[:, 0] - 4).tolist() for batch in batches if batch.loss_scale]
+    return [(batch.source[:, 0] - 4).tolist() for batch in batches if batch.weight]
 
 
 @given(LENGTHS, st.integers(1, 3), st.sampled_from([None, 64]), st.integers(0, 3))
@@ -43,7 +43,9 @@ def test_an_optimiser_step_weighs_all_its_tokens_equally(lengths, accumulate):
     for first in range(0, len(batches), accumulate):
         window = batches[first : first + accumulate]
         tokens = sum(int((batch.target != PAD).sum()) for batch in window)
-        assert np.allclose([batch.loss_scale / accumulate for batch in window], 1 / tokens)
+        assert np.allclose(
+            [batch.weight / accumulate / int((batch.target != PAD).sum()) for batch in window], 1 / tokens
+        )
 
 
 def test_epochs_differ_and_batches_come_in_random_order_with_little_padding():

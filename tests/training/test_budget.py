@@ -4,8 +4,8 @@ import pytest
 from lightning.pytorch.callbacks import timer
 
 from nmt import load_config
-from nmt.config.resolve import CorpusFacts, CorpusSize, resolve
-from nmt.training import callbacks
+from nmt.config.resolve import CorpusSize, resolve
+from nmt.training import schedule
 from nmt.training.module import TranslationModule
 from tests.support import call, read_json, train
 
@@ -15,15 +15,15 @@ PACED = "schedule.name=linear", "schedule.warmup=0.1", "teacher_forcing.ratio=1"
 @pytest.fixture
 def steps(monkeypatch):
     """The rate and the ratio of each step, under a clock by which a step takes a second and nothing else takes any."""
-    taken, real = [], TranslationModule.loss_of
+    taken, real = [], TranslationModule.compute_loss
 
-    def loss_of(module, *arguments):
-        taken.append((module.optimizers().param_groups[0]["lr"], module.teacher_forcing_ratio))
+    def compute_loss(module, *arguments):
+        taken.append((module.optimizers().param_groups[0]["lr"], module.schedule.teacher_forcing_ratio))
         return real(module, *arguments)
 
-    monkeypatch.setattr(TranslationModule, "loss_of", loss_of)
+    monkeypatch.setattr(TranslationModule, "compute_loss", compute_loss)
     clock = SimpleNamespace(perf_counter=lambda: len(taken), monotonic=lambda: len(taken))
-    monkeypatch.setattr(callbacks, "time", clock)
+    monkeypatch.setattr(schedule, "time", clock)
     monkeypatch.setattr(timer, "time", clock)
     return taken
 
@@ -44,9 +44,9 @@ def test_a_time_limit_lifts_the_limits_that_were_not_typed():
 
 
 def test_auto_regularises_as_far_as_the_time_allows():
-    facts = CorpusFacts((None, None), CorpusSize(12_000, 100, 2 * 10**6, 12 * 10**5, 100, False, False))
+    size = CorpusSize(12_000, 100, 2 * 10**6, 12 * 10**5, 100, False, False)
     short, long = (
-        resolve(load_config("experiment=auto", f"trainer.max_time={time}"), facts)
+        resolve(load_config("experiment=auto", f"trainer.max_time={time}"), (None, None), size)
         for time in ("00:00:05:00", "00:03:00:00")
     )
     assert (short.loss.rdrop, short.model.dropout, short.tokenizer.dropout, short.data.batch_tokens) == (0, 0.1, 0, 800)

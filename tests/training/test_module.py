@@ -10,12 +10,12 @@ from torch.utils.data import DataLoader
 
 from nmt import InputError, Translator, load_config
 from nmt.config.schema import ScheduleConfig, TeacherForcingConfig
+from nmt.corpus.downloads import DEMO
 from nmt.training import TranslationDataModule, TranslationModule
-from nmt.training.optimizers import forcing_ratio_at, learning_rate_factor
-from tests.support import TINY, lines_of, read_json, reversal_pairs, write_pairs
+from nmt.training.schedule import forcing_ratio_at, learning_rate_factor
+from tests.support import QUIET, TINY, lines_of, read_json, reversal_pairs, write_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 
 
 def fit(corpus, *overrides, **trainer_arguments):
@@ -41,7 +41,7 @@ def test_a_last_batch_of_one_trains_and_length_limits_spare_the_other_splits(cor
     write_pairs(Path("train.tsv"), [*reversal_pairs(65), ("ba " * 9, "bo"), ("ba", "bo " * 600)])
     files = "data.path=null", "data.train=train.tsv", "data.val=train.tsv"
     trainer, module, _ = fit(corpus, *files, "data.batch_size=64", "data.max_source_tokens=6", max_epochs=1)
-    assert (trainer.global_step, module.progress.pairs, len(module.validation.corpus)) == (2, 65, 67)
+    assert (trainer.global_step, module.schedule.progress.pairs, len(module.validation.corpus)) == (2, 65, 67)
 
 
 def test_the_same_seed_gives_the_same_weights(corpus):
@@ -86,6 +86,24 @@ def test_plateaus_cut_the_rate_and_teacher_forcing_decays():
     assert [forcing_ratio_at(TeacherForcingConfig(1, 0.5), step, 3) for step in range(3)] == [1, 0.75, 0.5]
 
 
+def test_cosine_and_inverse_root_schedules_equal_the_libraries():
+    for name in ("cosine", "inverse_sqrt"):
+        config = load_config(f"schedule.name={name}", "schedule.warmup=4").schedule
+        optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
+        (factor,) = pytest.importorskip("transformers").get_scheduler(name, optimizer, 4, 20).lr_lambdas
+        ours = [learning_rate_factor(config, step, 20, []) for step in range(20)]
+        ahead = name == "inverse_sqrt"  # its paper counts steps from one; no first step has a rate of zero
+        assert ours == pytest.approx([factor(step + (ahead or step < 4)) for step in range(20)])
+
+
+def test_the_scaled_start_lets_luong_learn_sooner():
+    def loss(*settings):
+        sizes = "model.embedding_size=32", "model.encoder_size=32", "optimizer.lr=3e-3", "teacher_forcing.ratio=1"
+        return fit(DEMO, *sizes, "model=luong", "data.max_examples=800", *settings, max_epochs=3)[1].scores["val/loss"]
+
+    assert loss() < loss("model.init=plain") - 0.3
+
+
 @pytest.mark.parametrize("header", ["", "2 16\n"], ids=["glove", "word2vec"])
 def test_embeddings_start_from_word_vectors(corpus, header):
     Path("vectors.txt").write_text(header + "".join(f"{word} {f'{n} ' * 16}\n" for n, word in enumerate(["x", "Ba"])))
@@ -108,7 +126,7 @@ def test_the_logged_loss_is_the_mean_over_each_steps_tokens_under_accumulation(c
     settings = {"accumulate_grad_batches": 4, "limit_train_batches": limit, "callbacks": [Truth()]}
     _, module, _ = fit(corpus, "model.dropout=0", "teacher_forcing.ratio=1", max_epochs=1, **settings)
     steps = torch.stack([step.sum(dim=0) for step in torch.tensor(Truth.batches).split(4)])  # the last is short
-    assert module.progress.history[0]["train/loss"] == pytest.approx(
+    assert module.schedule.progress.history[0]["train/loss"] == pytest.approx(
         (steps[:, 0] / steps[:, 1]).mean().item(), rel=1e-5
     )
 

@@ -28,8 +28,8 @@ def test_singular_values_end_near_one_whatever_the_scale(shape):
 def test_matrices_follow_the_equations_and_the_rest_follows_adamw(tying):
     settings = replace(config_of().optimizer, lr=0.1, weight_decay=0.2)
     ours, plain = (tiny_model("luong", tie_embeddings=tying) for _ in range(2))
-    muon = build_optimizer(ours, replace(settings, name="muon"), fused=False)
-    adamw = build_optimizer(plain, replace(settings, name="adamw"), fused=False)
+    muon = build_optimizer(ours, ours.output, replace(settings, name="muon"))
+    adamw = build_optimizer(plain, plain.output, replace(settings, name="adamw"))
     hidden = {
         name: weight
         for name, weight in plain.named_parameters()

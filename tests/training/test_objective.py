@@ -1,12 +1,17 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from nmt.config.schema import LossConfig
 from nmt.inference.devices import resolve_precision
 from nmt.model.recurrent import run_packed, run_unpacked
-from nmt.training.objective import summed_loss, token_losses
+from nmt.training import captured
+from nmt.training.objective import cross_entropy, token_losses
 from tests.support import (
+    SimulatedGraphs,
     assert_captured_equals_plain,
+    assert_same_weights,
     batch_of,
     gradients,
     loss_of,
@@ -51,14 +56,28 @@ def test_the_way_that_training_runs_the_encoder_equals_torchs_packed_lstm(dtype)
     torch.testing.assert_close(*results, **({"atol": 1e-3, "rtol": 1e-4} if dtype == torch.float32 else {}))
 
 
-def test_a_run_over_fixed_shapes_ends_where_the_plain_run_does(corpus):
+def test_a_run_over_fixed_shapes_ends_where_the_plain_run_does(corpus, monkeypatch):
+    monkeypatch.setattr(captured, "CapturedStep", SimulatedGraphs)
+    monkeypatch.setattr(captured.CudaGraphs, "device_type", "cpu")
+    monkeypatch.setattr(SimulatedGraphs, "replays", 0)
     settings = "model.dropout=0", "optimizer.name=muon", "optimizer.average=0.9", "schedule.name=linear", "test=false"
     for graphs in ("true", "false"):
-        train(f"run-{graphs}", corpus, *settings, "trainer.max_steps=6", f"speed.cuda_graphs={graphs}")
-    captured, plain = (weights_of(f"run-{graphs}/checkpoints/last.ckpt") for graphs in ("true", "false"))
-    torch.testing.assert_close(captured, plain, atol=1e-3, rtol=0)
+        train(f"run-{graphs}", corpus, *settings, "trainer.max_steps=8", f"speed.cuda_graphs={graphs}")
+    assert SimulatedGraphs.replays > 0
+    replayed, plain = (weights_of(f"run-{graphs}/checkpoints/last.ckpt") for graphs in ("true", "false"))
+    torch.testing.assert_close(replayed, plain, atol=1e-3, rtol=0)
     losses = [read_json(f"run-{graphs}/status.json")["history"][0]["train/loss"] for graphs in ("true", "false")]
     assert losses[0] == pytest.approx(losses[1], abs=1e-4)
+
+
+def test_cuda_graphs_on_a_cpu_get_a_warning_and_change_nothing(corpus):
+    settings = "loss.sampled=true", "tokenizer.joint=true", "trainer.max_steps=3", "test=false"
+    assert (
+        "speed.cuda_graphs has no effect without a GPU"
+        in train("asked", corpus, *settings, "speed.cuda_graphs=true").out
+    )
+    train("plain", corpus, *settings)
+    assert_same_weights("asked/checkpoints/last.ckpt", "plain/checkpoints/last.ckpt")
 
 
 def test_rdrop_adds_the_symmetric_divergence():
@@ -84,8 +103,12 @@ def test_the_sampled_loss_and_its_gradient_are_the_whole_ones_on_average(rdrop):
     target, in_targets = torch.randint(20, (3, 5)), torch.arange(output.out_features) < 20
     target[:, -1] = 0
 
+    forward = SimpleNamespace(
+        model=SimpleNamespace(output=output), features=features, target=target.repeat(1 + rdrop, 1)
+    )
+
     def measured(*sampling):
-        loss = summed_loss(output, features, target, config, *sampling)
+        loss = cross_entropy(forward, config, *sampling) * (target != 0).sum()
         return torch.cat([loss[None], *map(torch.flatten, torch.autograd.grad(loss, (features, output.weight)))])
 
     samples = torch.stack([measured(in_targets) for _ in range(400)])

@@ -1,5 +1,6 @@
 import os
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
@@ -94,11 +95,17 @@ def test_a_signalled_run_resumes_bit_for_bit(corpus, uninterrupted, sent, code):
     assert_ends_like("run", uninterrupted)
 
 
-def test_resuming_refuses_a_changed_corpus_or_setting_and_follows_a_moved_corpus(corpus):
+def test_a_run_keeps_its_pairs_and_refuses_another_corpus_or_setting(corpus, uninterrupted):
     shutil.copy(corpus, "pairs.tsv")
-    train("run", "pairs.tsv", "trainer.max_epochs=1")
-    Path("pairs.tsv").write_text(corpus.read_text().replace("ba", "za", 1))
-    assert "corpus has changed" in call("train", "resume=run", "trainer.max_epochs=2").error
+    train("run", "pairs.tsv", *STATEFUL, "trainer.max_epochs=1")
+    Path("pairs.tsv").write_text(corpus.read_text().replace("ba", "za"))
+    assert "pairs.tsv has changed" in call("train", "resume=run", "trainer.max_epochs=2").out
+    Path("pairs.tsv").rename("edited.tsv")
+    assert call("train", "resume=run", "trainer.max_epochs=3").code == 0
+    assert_same_weights(Path("run", LAST), uninterrupted / LAST)
+    assert read_json("run/metrics.json").keys() == read_json(uninterrupted / "metrics.json").keys()
+    error = call("train", "resume=run", "data.path=edited.tsv").error
+    assert "corpus has changed" in error and "init_from=run/checkpoints/last.ckpt" in error
     assert "optimizer.lr cannot change" in call("train", "resume=run", "optimizer.lr=1").error
     assert RunFolder(Path("run")).state() == "finished"
     assert call("train", "resume=run", f"data.path={corpus}").code == 0
@@ -217,11 +224,15 @@ def test_users_callbacks_and_loggers_work_and_nothing_stored_is_imported_or_writ
     assert "'_target_'" not in repr(torch.load(Path("run", LAST))["nmt"])
     for name in ("top", "logs", "splits"):
         shutil.rmtree(name)
-    result = call("train", "resume=run", "trainer.max_epochs=2")
-    assert "without callbacks.top" in result.out and "without loggers.csv" in result.out
-    assert not any(map(os.path.exists, ("top", "logs", "splits")))
-    assert call("train", "resume=run", "trainer.max_epochs=3", *own).code == 0
+    error = call("train", "resume=run", "trainer.max_epochs=2", "data.export=splits").error
+    assert "This run uses callbacks.top" in error and not any(map(os.path.exists, ("top", "logs", "splits")))
+    assert "top" in RunFolder(Path("run")).config()["callbacks"]
+    assert call("train", *shlex.split(error.partition("nmt-train ")[2])).code == 0
+    assert len(read_json("run/status.json")["history"]) == 2
     assert all(map(os.path.exists, ("top", "logs", "splits")))
+    shutil.rmtree("splits")
+    assert call("train", "resume=run", "callbacks.top=null", "loggers.csv=null").code == 0
+    assert not RunFolder(Path("run")).config()["callbacks"] and not Path("splits").exists()
 
 
 def test_a_failed_write_of_the_event_file_gets_one_line(corpus):
@@ -248,7 +259,7 @@ def test_a_trainer_argument_may_be_an_object_which_is_never_built_from_what_is_s
     assert list(Path("times").iterdir()) and "'_target_'" not in repr(torch.load(Path("run", LAST)))
     shutil.rmtree("times")
     result = call("train", "resume=run", "trainer.max_steps=2")
-    assert result.code == 0 and "without trainer.profiler" in result.out and not Path("times").exists()
+    assert "trainer.profiler.dirpath=times" in result.error and not Path("times").exists()
 
 
 @pytest.mark.parametrize(
@@ -259,10 +270,19 @@ def test_training_leaves_a_core_to_other_programs(corpus, monkeypatch, usable_co
     monkeypatch.delenv("OMP_NUM_THREADS")
     if variable:
         monkeypatch.setenv(variable, "3")
-    monkeypatch.setattr("nmt.cli.train.available_cores", lambda: ["core"] * usable_cores)
+    monkeypatch.setattr("nmt.training.job.available_cores", lambda: ["core"] * usable_cores)
     torch.set_num_threads(3)  # as torch would choose on three physical cores
     try:
         result = train("run", corpus, "trainer.max_steps=1", "trainer.limit_val_batches=1", "test=false")
     finally:
         torch.set_num_threads(1)
     assert f"on cpu ({threads} thread" in result.out
+
+
+@pytest.mark.parametrize("settings", ["model=luong", "experiment=auto", "model=transformer model.encoder_layers=1"])
+def test_a_runs_config_repeats_it_as_an_experiment(corpus, settings):
+    train("run", corpus, *settings.split(), "trainer.max_steps=3", "search.beam_size=1", "test=false")
+    result = call("train", "experiment=run/config.yaml", "hydra.run.dir=again")
+    assert result.code == 0 and "has no effect" not in result.out, result.error
+    assert_same_weights(Path("run", LAST), Path("again", LAST))
+    assert RunFolder(Path("again")).config() == RunFolder(Path("run")).config()
