@@ -131,7 +131,7 @@ def test_characters_are_single_and_spell_any_text():
 @pytest.mark.parametrize("kind", ["unigram", "bpe"])
 def test_the_users_sentencepiece_model_cuts_as_it_always_does_and_is_stored_in_the_run(kind, corpus):
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(SENTENCES), model_prefix="own", vocab_size=150, model_type=kind, minloglevel=2
+        sentence_iterator=iter(SENTENCES), model_prefix="own", vocab_size=150, model_type=kind, character_coverage=1
     )
     theirs = sentencepiece.SentencePieceProcessor("own.model")
     config = config_of("tokenizer=subword", f"tokenizer.model={Path('own.model').absolute()}").tokenizer
