@@ -35,7 +35,7 @@ def check_settings(draft: Config, here: bool = True) -> None:
         build_model(draft.model, _TOY_VOCABULARY, _TOY_VOCABULARY)  # which checks its options
 
 
-def check_final(config: Config, is_subclass: bool) -> None:
+def refuse_draft(config: Config, is_subclass: bool) -> None:
     """Refuses a draft as a module's settings."""
     if keys := keys_left_to_the_corpus(config.auto):
         raise InputError(

@@ -26,7 +26,8 @@ class EpochReport(Callback):
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.is_global_zero and is_validating_in_training(trainer):
-            log.info(epoch_line(module.schedule.progress.history[-1]))
+            terms = "".join(f"  {name} {value:.3g}" for name, value in module.losses.latest.items())
+            log.info(epoch_line(module.schedule.progress.history[-1]) + terms)
             self._folder.update_status(history=module.schedule.progress.history)
 
 

@@ -52,10 +52,10 @@ PULLED = """
     class Pulled(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.point = torch.nn.Parameter(torch.randn(3))
+            self.head = torch.nn.LazyLinear(3)
 
         def forward(self, forward):
-            return (self.point - forward.features[..., :3].mean()).square().sum()
+            return (self.head(forward.features) - 1).square().mean()
 """
 
 
@@ -166,7 +166,7 @@ def test_own_code_trains_every_weight_and_resumes_exactly(mine, corpus, settings
     assert not any(map(torch.equal, halfway.values(), weights_of(Path("run", LAST)).values()))
     rate = torch.load(Path("run", LAST))["optimizer_states"][0]["param_groups"][0]["lr"]
     assert (rate < 0.02) == any("schedule" in setting for setting in settings)
-    assert ({"head.weight", "losses.pull.point"} & halfway.keys() != set()) == ("mine" in settings[0])
+    assert ({"head.weight", "losses.pull.head.weight"} & halfway.keys() != set()) == ("mine" in settings[0])
     Path("mine.py").unlink()
     sys.modules.pop("mine", None)
     assert call("translate", "run", "ba ca").code == 0
