@@ -13,8 +13,9 @@ import numpy as np
 import sacrebleu
 
 from nmt import Translator
-from nmt.corpus.made_up import word_translations
+from nmt.corpus.numerals import numerals
 from nmt.corpus.pairs import Corpus
+from nmt.corpus.placeholders import word_translations
 
 MEMORY_ROWS = 100_000
 WORDS_ON_A_PAGE = 300
@@ -45,6 +46,21 @@ def numbers(translator: Translator, sources: list[str]) -> None:
     outputs = [translator.translate_document(source) for source in numbered]
     digits = [[sorted(re.findall(r"\d+", text)) for text in pair] for pair in zip(numbered, outputs, strict=True)]
     share("Sentences whose numbers all arrive", [source == output for source, output in digits])
+
+
+def in_digits(translator: Translator, corpus: Corpus) -> None:
+    """Scores the pairs that spell out the same numbers on both sides: as they are, and with those written in digits."""
+    values = [numerals(language) for language in translator.directions[0]]
+
+    def rewritten(text: str, side: int) -> str:
+        return re.sub(r"\w+(?:-\w+)*", lambda word: str(values[side].get(word[0].lower(), word[0])), text)
+
+    pairs = [(x, y, rewritten(x, 0), rewritten(y, 1)) for x, y in zip(corpus.sources, corpus.targets, strict=True)]
+    pairs = [x for x in pairs if x[0] != x[2] and sorted(re.findall(r"\d+", x[2])) == sorted(re.findall(r"\d+", x[3]))]
+    columns = [list(column) for column in zip(*pairs, strict=True)]
+    for label, (sources, references) in (("words", columns[:2]), ("digits", columns[2:])):
+        bleu = sacrebleu.corpus_bleu(translator.translate(sources), [references]).score
+        print(f"BLEU {bleu:.2f} on {len(pairs):,} sentences with their numbers in {label}", flush=True)
 
 
 def confidence(translator: Translator, sources: list[str], references: list[str]) -> list[str]:
@@ -124,6 +140,7 @@ def main() -> None:
         if arguments.pages:
             return long_files(translator, folder, everything.sources, arguments.pages)
         numbers(translator, everything.sources)
+        in_digits(translator, everything)
         outputs = confidence(translator, sources, references)
         print(f"BLEU {sacrebleu.corpus_bleu(outputs, [references]).score:.2f} on {len(sources):,} sentences")
         marks(translator, sources, outputs, lexicon)

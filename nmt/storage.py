@@ -1,14 +1,18 @@
 """Writing files so that a crash or a full disk leaves the old contents whole."""
 
+import codecs
 import csv
 import hashlib
 import io
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import webencodings
 
 from nmt.messages import InputError
 
@@ -24,6 +28,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
+                with suppress(OSError):  # a private file stays private, from before anything is written
+                    shutil.copymode(path, partial)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -32,6 +38,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}") from error
+
+
+def decoded(data: bytes, encoding: str) -> str:
+    """Turns bytes into text. A byte-order mark overrules the `encoding`, as in a browser. Raises UnicodeError."""
+    return webencodings.decode(data, webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")[0]
 
 
 def write_text(path: Path, text: str) -> None:

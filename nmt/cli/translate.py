@@ -20,6 +20,7 @@ from nmt.messages import InputError, log_to_terminal, one_line_errors, printable
 log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
+    from nmt.inference.documents import Doubt
     from nmt.inference.engine import Translation
     from nmt.inference.translator import Translator
 
@@ -109,19 +110,19 @@ def _translate(arguments: argparse.Namespace) -> None:
         return
     if arguments.document and not arguments.text and not sys.stdin.isatty():  # a sentence may run over several lines
         lines = [line for group in _piped(arguments.encoding) for line in group]
-        _write(translator.translate_document("".join(f"{line}\n" for line in lines), to=arguments.to))
+        _translate_text(translator, "".join(f"{line}\n" for line in lines), arguments.to)
         return
     line, hinted = 1, False
     for sentences in [arguments.text] if arguments.text else input_groups(arguments.encoding):
         if arguments.document:
-            _write(translator.translate_document("".join(f"{sentence}\n" for sentence in sentences), to=arguments.to))
+            _translate_text(translator, "".join(f"{sentence}\n" for sentence in sentences), arguments.to)
             continue
         if not hinted and (hinted := _is_running_text(sentences, translator.directions[0][0])):
-            log.info("This looks like running text. --document splits it into sentences, and keeps URLs and the like")
+            log.info("This looks like running text. --document splits it into sentences, and keeps its layout")
         results = translator.translate_n_best(sentences, n_best, attention=attention, first_line=line, to=arguments.to)
         for sentence, translations in zip(sentences, results, strict=True):
             _write((_json(line, sentence, translations) if as_json else translations[0].text) + "\n")
-            if arguments.attention and translations[0].tokens:
+            if arguments.attention and translations[0].attention is not None:
                 path = arguments.attention
                 if line > 1:
                     path = path.with_stem(f"{path.stem}-{line}")
@@ -161,11 +162,22 @@ def _translate_file(translator: "Translator", arguments: argparse.Namespace) -> 
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
     log.info(f"Wrote {arguments.output}")
+    _list_doubts(doubts)
+
+
+def _translate_text(translator: "Translator", text: str, to: str | None) -> None:
+    doubts: list[Doubt] = []
+    _write(translator.translate_document(text, to=to, on_doubts=doubts.extend))
+    _list_doubts(doubts)
+
+
+def _list_doubts(doubts: "list[Doubt]") -> None:
     if doubts:
         worst = f"; these are the worst {_LISTED_DOUBTS}" if len(doubts) > _LISTED_DOUBTS else ""
-        log.info(f"Doubtful sentences, with the chrF to expect: {len(doubts):,}{worst}")
-    for source, translation, confidence in doubts[:_LISTED_DOUBTS]:
-        log.info(f"  {'cut' if confidence is None else round(confidence):>3}  {source}\n       {translation}")
+        log.info(f"Doubtful sentences: {len(doubts):,}{worst}")
+    for doubt in doubts[:_LISTED_DOUBTS]:
+        confidence = "" if doubt.confidence is None else f" (confidence {doubt.confidence:.0f} of 100)"
+        log.info(f"  {doubt.source}\n  {doubt.translation}\n      {doubt.reason}{confidence}")
 
 
 def _write(text: str) -> None:
@@ -173,16 +185,16 @@ def _write(text: str) -> None:
 
 
 def _is_running_text(lines: list[str], language: str) -> bool:
-    suspects = [line for line in lines if re.search(r"[.!?।؟]\s+\S|[。！？].|://", line)]
+    suspects = [line for line in lines if re.search(r"[.!?।؟]\s+\S|[。！？].", line)]
     if not suspects:
         return False
     from nmt.documents.sentences import split_sentences  # only now, to keep the start quick
 
-    return any("://" in line or len(split_sentences(line.strip(), language)) > 1 for line in suspects)
+    return any(len(split_sentences(line.strip(), language)) > 1 for line in suspects)
 
 
 def _json(line: int, sentence: str, translations: "list[Translation]") -> str:
-    fields = ("text", "score", "log_probability", "tokens", "alignment", "confidence", "from_memory")
+    fields = ("text", "score", "log_probability", "tokens", "alignment", "confidence", "doubt", "from_memory")
     record = {
         "line": line,
         "source": " ".join(sentence.replace("\ufeff", "").split()),

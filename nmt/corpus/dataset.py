@@ -14,16 +14,17 @@ from nmt.corpus.columns import languages_in_names
 from nmt.corpus.downloads import local_path
 from nmt.corpus.files import read_file
 from nmt.corpus.formats import STRUCTURED
-from nmt.corpus.made_up import share_with_names, share_with_spans
+from nmt.corpus.made_up import share_with_names
 from nmt.corpus.mixture import Part, mean_length, with_derived_parts
 from nmt.corpus.pairs import Corpus, Seen
+from nmt.corpus.placeholders import share_with_spans
 from nmt.corpus.reader import lines_in, read_corpus, refuse_tabs
 from nmt.corpus.splits import Splits, load_splits, random_subset
 from nmt.corpus.tables import holds_pairs
 from nmt.messages import InputError, counted
+from nmt.text.alphabet import Alphabet
 from nmt.text.languages import same_language, standard
 from nmt.text.normalize import clean
-from nmt.text.spans import Alphabet
 from nmt.text.tokenizers import Direction
 
 log = logging.getLogger(__name__)
@@ -110,7 +111,7 @@ def read_one_language(name: str, config: DataConfig) -> list[str]:
 def measure(dataset: Dataset, config: DataConfig) -> CorpusSize:
     """Measures the corpora, for `experiment=auto`."""
     train, val, parts = dataset.splits.train, dataset.splits.val, dataset.parts
-    alphabet = Alphabet.of(train.sources)
+    alphabet = Alphabet.of(train.sources, train.targets)
     pair_lengths = [mean_length(part.corpus.sources) + mean_length(part.corpus.targets) for part in parts]
     in_an_epoch = with_derived_parts(parts, replace(config, joined=0.0, names=0.0))
     distilled = [part for part in dataset.extras if config.extra[part.name].synthetic and not part.tag]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nmt.messages import InputError
+from nmt.storage import decoded
 
 # Bounds far above real use, which turn a wrong file into a quick, clear error.
 MAX_FILE_BYTES = 2 * 2**30  # unpacked
@@ -53,7 +54,7 @@ def read_file(path: Path) -> File:
 def decode(file: File, encoding: str, key: str = "data.encoding") -> str:
     """Returns the file's text. `key` is the setting that names its encoding."""
     try:
-        text = file.data.decode(encoding).replace("\ufeff", "")
+        text = decoded(file.data, encoding).replace("\ufeff", "")
     except UnicodeError as error:
         remedy = f"set {key} (cp1252 or utf-16, say)"
         raise InputError(f"{file.path} is not {encoding} text", key=key, remedy=remedy) from error

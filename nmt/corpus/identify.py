@@ -76,6 +76,11 @@ def likeliest_languages(text: str, languages: Sequence[str], favoured: Sequence[
     return sorted(zip(scripted, (shares / shares.sum()).tolist(), strict=True), key=lambda candidate: -candidate[1])
 
 
+def guessed_language(sentences: Sequence[str]) -> str:
+    """Returns the identifier's best guess, which is some other language for one that it lacks."""
+    return _guesses({0: list(evenly(sentences, 200))})[0]
+
+
 def other_language(text: str, languages: Sequence[str]) -> tuple[str, float] | None:
     """Returns the likeliest language and its share, if the text is clearly in none of these `languages`."""
     (likeliest, score), *_ = ranked = _identifier().rank(text)

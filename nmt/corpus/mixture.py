@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 
 from nmt.config.schema import DataConfig
-from nmt.corpus.made_up import joined_pairs, pairs_with_names, pairs_with_placeholders
+from nmt.corpus.made_up import joined_pairs, pairs_with_names
 from nmt.corpus.pairs import Corpus
+from nmt.corpus.placeholders import pairs_with_placeholders
 from nmt.messages import InputError
 from nmt.text.tokenizers import Direction
 
@@ -36,8 +37,8 @@ class Part:
         return Part(name, corpus, self.direction.reversed(), self.size, self.tag, val, derived=True)
 
 
-def with_derived_parts(parts: Sequence[Part], config: DataConfig, with_placeholders: bool = False) -> list[Part]:
-    """Adds the made-up pairs and the reverse direction."""
+def with_derived_parts(parts: Sequence[Part], config: DataConfig, placeholders: str = "") -> list[Part]:
+    """Adds the made-up pairs and the reverse direction. `placeholders` are those that the tokenizers have."""
     main, *extras = parts
     if config.joined:
         times_longer = mean_length(main.val.targets) / mean_length(main.corpus.targets) if main.val else 1
@@ -45,8 +46,9 @@ def with_derived_parts(parts: Sequence[Part], config: DataConfig, with_placehold
         extras.append(_made_up("joined", config.joined, join, main, config.seed))
     if config.names:
         extras.append(_made_up("made-up-names", config.names, pairs_with_names, main, config.seed))
-    if config.placeholders and with_placeholders:
-        extras.append(_made_up("placeholders", config.placeholders, pairs_with_placeholders, main, config.seed))
+    if config.placeholders and placeholders:
+        swap = partial(pairs_with_placeholders, placeholders=placeholders, languages=main.direction.codes)
+        extras.append(_made_up("placeholders", config.placeholders, swap, main, config.seed))
     if not config.both_ways:
         return [main, *extras]
     if main.direction.source == main.direction.target:

@@ -18,9 +18,9 @@ from nmt.corpus.splits import Splits
 from nmt.messages import counted, printable, short_path
 from nmt.storage import write_lines
 from nmt.text import UNK, evenly
+from nmt.text.alphabet import APOSTROPHES
 from nmt.text.languages import UNSPACED, main_script
 from nmt.text.normalize import ZERO_WIDTH_SPACE, visible
-from nmt.text.spans import APOSTROPHES
 from nmt.text.subwords import BYTES, SubwordTokenizer
 from nmt.text.tokenizers import Tokenizer, Tokenizers
 from nmt.text.words import WhitespaceTokenizer

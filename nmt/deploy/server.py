@@ -3,10 +3,12 @@
 import asyncio
 import base64
 import json
+import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import PurePath
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qs, quote
@@ -21,15 +23,19 @@ from starlette.types import Message
 
 from nmt.deploy.batching import MOST_WAITING, Batcher, Busy
 from nmt.deploy.catalog import Catalog
+from nmt.deploy.threads import Threads
 from nmt.deploy.web_page import MOST_FILE_BYTES, server_page
 from nmt.documents.formats import SUFFIXES, open_document
 from nmt.documents.hypertext import html_document
-from nmt.documents.lines import text_document
-from nmt.documents.markup import Document, plain
+from nmt.documents.plain_text import text_document
+from nmt.documents.resources import UnreadableResource
+from nmt.documents.segments import Document, plain
 from nmt.documents.sentences import Sentence
-from nmt.inference.documents import DocumentTranslator, confidence_unless_cut, is_doubtful, sentences_in
+from nmt.inference.documents import DocumentTranslator, confidence_unless_cut, sentences_in
 from nmt.inference.engine import Translation
 from nmt.messages import InputError
+
+log = logging.getLogger(__name__)
 
 MOST_BYTES = 2**20
 MOST_CHARACTERS = 10_000  # of each text
@@ -80,7 +86,7 @@ class PageSentences(Directed):
 
 
 def build_app(catalog: Catalog, origins: Sequence[str] = (), is_stopping: Callable[[], bool] = bool) -> FastAPI:
-    """Pages from the `origins` may use it."""
+    """Builds the server. Pages from the `origins` may use it."""
     app, routes = FastAPI(title="nmt", openapi_url="/spec", docs_url=None, redoc_url=None), Routes(catalog, is_stopping)
     for kind in (AnyHTTPException, InputError, Busy, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _error)
@@ -103,6 +109,7 @@ def build_app(catalog: Catalog, origins: Sequence[str] = (), is_stopping: Callab
 class Routes:
     def __init__(self, catalog: Catalog, is_stopping: Callable[[], bool]) -> None:
         self._catalog, self._is_stopping, self._batcher = catalog, is_stopping, Batcher()
+        self._threads = Threads()
         self._page = server_page(catalog.notes)
         self._files: dict[str, tuple[float, str, bytes]] = {}  # by their tokens: when, the name, and the contents
 
@@ -121,14 +128,18 @@ class Routes:
 
     async def detect(self, request: Request) -> JSONResponse:
         asked = await self._read(request, Detecting)
-        return JSONResponse(self._catalog.detect(" ".join(_texts(asked.q))[:MOST_CHARACTERS]))
+        return JSONResponse(
+            await self._threads.run(0, self._catalog.detect, " ".join(_texts(asked.q))[:MOST_CHARACTERS])
+        )
 
     async def translate(self, request: Request) -> JSONResponse:
         asked = await self._read(request, Translating)
         if asked.format not in (None, "", "text", "html"):
             raise InputError(f"{asked.format} format is not supported")
-        read = html_document if asked.format == "html" else text_document
-        documents = [read(text.replace("\ufeff", "")) for text in _texts(asked.q)]
+        read = partial(html_document, language=_named(asked.source)) if asked.format == "html" else text_document
+        texts = [text.replace("\ufeff", "") for text in _texts(asked.q)]
+        reading = self._threads.run(sum(map(len, texts)), lambda: [read(text) for text in texts])
+        documents = await _while_connected(request, reading)
         results = await _while_connected(request, self._versions(documents, asked, asked.alternatives))
         answer: dict[str, list[Any]] = {"translatedText": [versions[0].decode() for versions, _ in results]}
         if asked.alternatives:
@@ -142,7 +153,9 @@ class Routes:
         if not getattr(asked.file, "filename", None):
             raise InputError("Invalid request: missing file parameter")
         name = PurePath(asked.file.filename).name
-        document = await asyncio.to_thread(open_document, name, await asked.file.read())
+        data = await asked.file.read()
+        reading = self._threads.run(_weight(name, data), open_document, name, data, "utf-8", _named(asked.source))
+        document = await _while_connected(request, reading)
         (((contents,), _),) = await _while_connected(request, self._versions([document], asked, 0))
         recent = [item for item in self._files.items() if time.monotonic() - item[1][0] < _KEPT_SECONDS]
         token = secrets.token_hex(16) + PurePath(name).suffix.lower()
@@ -159,8 +172,12 @@ class Routes:
     async def page_read(self, request: Request) -> JSONResponse:
         asked = await self._read(request, PageFile, 2 * MOST_FILE_BYTES)
         translator = self._catalog.translator(asked.source, asked.target)
-        paragraphs = await asyncio.to_thread(lambda: translator.split(open_document(asked.name, asked.data)))
-        return JSONResponse([sentence.text for sentence in sentences_in(paragraphs)])
+
+        def read() -> dict[str, Any]:
+            document = open_document(asked.name, asked.data, language=translator.direction.codes[0])
+            return {"sentences": [x.text for x in sentences_in(translator.split(document))], "note": document.note}
+
+        return JSONResponse(await _while_connected(request, self._threads.run(_weight(asked.name, asked.data), read)))
 
     async def page_sentences(self, request: Request) -> JSONResponse:
         asked = await self._read(request, PageSentences)
@@ -183,29 +200,31 @@ class Routes:
         translator = self._catalog.translator(asked.source, asked.target)
 
         def written() -> bytes:
-            paragraphs = translator.split(document := open_document(asked.name, asked.data))
+            document = open_document(asked.name, asked.data, language=translator.direction.codes[0])
+            paragraphs = translator.split(document)
             if len(sentences_in(paragraphs)) != len(asked.translations):
                 raise InputError("The memory has changed how this text is split: open it again")
             return translator.written(document, paragraphs, asked.translations)
 
-        return JSONResponse(base64.b64encode(await asyncio.to_thread(written)).decode())
+        contents = await _while_connected(request, self._threads.run(_weight(asked.name, asked.data), written))
+        return JSONResponse(base64.b64encode(contents).decode())
 
     async def _versions(
         self, documents: list[Document], asked: Directed, alternatives: int
     ) -> list[tuple[list[bytes], Any]]:
-        """For each, its translation and its alternatives, and the language that was detected."""
+        """Returns each document's translation and alternatives, and the language that was detected."""
         sources = [asked.source] * len(documents)
         detected: list[Any] = [None] * len(documents)
         if asked.source.lower() == "auto":
-            texts = [plain(" ".join(document.paragraphs))[:MOST_CHARACTERS] for document in documents]
-            detected = self._catalog.detect_each(texts, asked.target)
+            texts = [plain(" ".join(document.segments))[:MOST_CHARACTERS] for document in documents]
+            detected = await self._threads.run(sum(map(len, texts)), self._catalog.detect_each, texts, asked.target)
             sources = [guess["language"] for guess in detected]
         versions: dict[int, list[bytes]] = {}
         for source in dict.fromkeys(sources):
             places = [place for place, language in enumerate(sources) if language == source]
             some = [documents[place] for place in places]
             if self._catalog.code(source) == self._catalog.code(asked.target):
-                written = [[document.write(document.paragraphs, None)] for document in some]
+                written = [[await self._threads.run(_size([x]), x.write, x.segments, None)] for x in some]
             else:
                 written = await self._translated(some, self._catalog.translator(source, asked.target), alternatives)
             versions |= zip(places, written, strict=True)
@@ -214,8 +233,8 @@ class Routes:
     async def _translated(
         self, documents: list[Document], translator: DocumentTranslator, alternatives: int
     ) -> list[list[bytes]]:
-        """The first alternative has each sentence's second choice, and so on."""
-        split = await asyncio.to_thread(list, map(translator.split, documents))
+        """Returns each document's versions. The first alternative has each sentence's second choice, and so on."""
+        split = await self._threads.run(_size(documents), lambda: list(map(translator.split, documents)))
         sentences = [sentence for paragraphs in split for sentence in sentences_in(paragraphs)]
         options = iter(await self._batcher.options(translator, sentences, alternatives))
         versions: list[list[bytes]] = []
@@ -224,11 +243,13 @@ class Routes:
             versions.append([])
             for rank in range(max(map(len, by_sentence), default=1)):
                 texts = [choices[min(rank, len(choices) - 1)].text for choices in by_sentence]
-                versions[-1].append(await asyncio.to_thread(translator.written, document, paragraphs, texts))
+                versions[-1].append(
+                    await self._threads.run(_size([document]), translator.written, document, paragraphs, texts)
+                )
         return versions
 
     async def _read(self, request: Request, schema: type[M], most_bytes: int = MOST_BYTES) -> M:
-        """From JSON, or else from a form and the query string."""
+        """Reads a request's fields from JSON, or else from a form and the query string."""
         body, kind = await self._body(request, most_bytes), request.headers.get("content-type", "")
 
         async def replay() -> dict[str, Any]:
@@ -274,13 +295,26 @@ class Routes:
 
 
 async def _while_connected(request: Request, work: Awaitable[T]) -> T:
-    """After its body, all that a client can send is that it has left."""
+    """Awaits the work, and cancels it if the client leaves. After its body, that is all that a client can send."""
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
     leaving.cancel()
     if working.cancel():
         raise ClientDisconnect
     return working.result()
+
+
+def _named(source: str) -> str | None:
+    return None if source.lower() == "auto" else source
+
+
+def _weight(name: str, data: bytes) -> int:
+    """Returns about how many characters a file holds. A Word file is compressed."""
+    return len(data) * (5 if name.lower().endswith(".docx") else 1)
+
+
+def _size(documents: list[Document]) -> int:
+    return sum(len(segment) for document in documents for segment in document.segments)
 
 
 def _texts(q: str | list[str]) -> list[str]:
@@ -295,7 +329,7 @@ def _texts(q: str | list[str]) -> list[str]:
 def _for_page(translation: Translation) -> dict[str, Any]:
     words, parts = translation.restored or ([], [(translation.text, -1)])
     notes = {"confidence": confidence_unless_cut(translation), "from_memory": translation.from_memory}
-    return {"words": words, "parts": parts, "doubtful": is_doubtful(translation)} | notes
+    return {"words": words, "parts": parts, "doubt": translation.doubt} | notes
 
 
 async def _error(_: Request, error: Exception) -> JSONResponse:
@@ -305,6 +339,9 @@ async def _error(_: Request, error: Exception) -> JSONResponse:
         return JSONResponse(
             {"error": f"Slow down: the queue holds {MOST_WAITING:,} sentences"}, 429, {"Retry-After": "1"}
         )
+    if isinstance(error, UnreadableResource):
+        log.error(f"Error: {error}")
+        return JSONResponse({"error": "The server cannot read its glossary or its memory: see its log"}, 500)
     if isinstance(error, InputError | ClientDisconnect):
         return JSONResponse({"error": str(error)}, 400)
     return JSONResponse({"error": "Cannot translate: see the server's log"}, 500)

@@ -6,12 +6,13 @@ import re
 import tarfile
 from collections.abc import Mapping
 from dataclasses import asdict
+from importlib.resources import files as package_files
 from pathlib import Path
 from typing import Any
 
 from nmt.config.schema import MAX_DOCUMENT_SENTENCE_TOKENS, MAX_SENTENCE_TOKENS, SearchConfig
 from nmt.corpus.downloads import fetch
-from nmt.documents import lines, markup, memory, protecting, restoring, sentences
+from nmt.documents import checking, lines, memory, plain_text, protecting, restoring, segments, sentences, subtitles
 from nmt.documents.formats import SUFFIXES
 from nmt.documents.resources import Resources
 from nmt.inference import confidence
@@ -20,7 +21,7 @@ from nmt.inference.engine import Engine
 from nmt.inference.exported import ENCODER, STEP
 from nmt.pages import render
 from nmt.search import decoding
-from nmt.text import normalize, spans, words
+from nmt.text import alphabet, normalize, spans, words
 from nmt.text.languages import name_of, writing_direction
 from nmt.text.tokenizers import Direction, Tokenizer
 
@@ -51,13 +52,14 @@ MOST_FILE_BYTES = 20 * 10**6
 
 
 def page_search(search: SearchConfig) -> SearchConfig:
-    """Sampling would be too slow for translating as one types."""
+    """Returns the page's search: a beam, since sampling would be too slow for translating as one types."""
     return search.changed({"beam_size": search.beam_size})
 
 
 def offline_page(
     folder: Path, engine: Engine, search: SearchConfig, scores: Mapping[str, Any], resources: Resources
 ) -> str:
+    """Returns the page with the model and its runtime inside."""
     tokenizers = engine.tokenizers
     with tarfile.open(fetch(RUNTIME_URL, RUNTIME_URL.rpartition("/")[2], RUNTIME_SHA256)) as archive:
         files = {key: archive.extractfile(f"package/dist/{name}").read() for key, name in _RUNTIME_FILES.items()}  # type: ignore[union-attr]
@@ -67,14 +69,17 @@ def offline_page(
     notes = {
         direction: quality_note(scores, direction, tokenizers.directions[0]) for direction in tokenizers.directions
     }
-    return _render(notes, {"worker": worker, "settings": _settings(engine, search, resources)}, packed)
+    licence = (package_files("onnxruntime") / "LICENSE").read_text(encoding="utf-8")  # the npm package has no copy
+    return _render(notes, {"worker": worker, "settings": _settings(engine, search, resources)}, packed, licence)
 
 
 def server_page(notes: Mapping[Direction, str]) -> str:
     return _render(notes, None, {})
 
 
-def _render(notes: Mapping[Direction, str], model: dict[str, Any] | None, packed: dict[str, str]) -> str:
+def _render(
+    notes: Mapping[Direction, str], model: dict[str, Any] | None, packed: dict[str, str], licence: str = ""
+) -> str:
     directions = [
         direction._asdict()
         | {
@@ -89,14 +94,15 @@ def _render(notes: Mapping[Direction, str], model: dict[str, Any] | None, packed
         directions=directions,
         model=model,
         packed=packed,
+        licence=licence,
         suffixes=(".txt", ".srt", ".vtt") if model else SUFFIXES,
         most_bytes=MOST_FILE_BYTES,
-        reserved=_for_javascript(markup.RESERVED),
+        reserved=_for_javascript(segments.RESERVED),
     )
 
 
 def _settings(engine: Engine, search: SearchConfig, resources: Resources) -> dict[str, Any]:
-    """The page takes its patterns and constants from the Python code, so that each stands once."""
+    """Returns what the page's worker needs. Its patterns and constants are Python's, so that each stands once."""
     tokenizers = engine.tokenizers
 
     def side(tokenizer: Tokenizer, placeholders: list[int]) -> dict[str, Any]:
@@ -107,21 +113,21 @@ def _settings(engine: Engine, search: SearchConfig, resources: Resources) -> dic
         protector = protecting.Protector(tokenizers, direction.target)
         patterns = {
             "foreign": protector.alphabet.foreign,
-            "rareQuotes": protector.rare_quotes,
+            "inWords": protector.alphabet.in_words,
             "sentenceEnd": sentences.sentence_end(direction.source),
         }
         return {
             "tags": tokenizers.tag_ids(direction.target),
             "patterns": {name: _for_javascript(pattern) for name, pattern in patterns.items()},
             "apostrophes": {chr(code): usual for code, usual in protector.apostrophes.items()},
-            "quote": protector.quote,
+            "alphabet": protector.alphabet._asdict(),
             "placeholders": protector.placeholders,
             "calibration": engine.calibration.get(direction.target),
             **{kind: resources.pairs(kind, direction) for kind in ("glossary", "memory")},
         }
 
     def shared(*modules_and_names: tuple[Any, str]) -> dict[str, Any]:
-        """By their names in camel case."""
+        """Returns the modules' values, by their names in camel case."""
         return {
             re.sub("_(.)", lambda letter: letter[1].upper(), name.lower()): getattr(module, name)
             for module, names in modules_and_names
@@ -131,20 +137,28 @@ def _settings(engine: Engine, search: SearchConfig, resources: Resources) -> dic
     patterns = {"spacedWord": words.WORD} | shared(
         (normalize, "INVISIBLE WORD_BREAK"),
         (words, "WORD_OR_MARK SURPLUS_SPACES SINGLE_QUOTATION QUOTATION"),
-        (spans, "SPAN UNREAD UNIT OUTPUT_UNIT"),
-        (markup, "MARK RESERVED"),
-        (sentences, "ENDS_WITH_STOP ENDS_UNSPACED"),
-        (lines, "LINE LIST_MARK FENCE LINK_DEFINITION CELL_EDGE BREAK_TAG MAY_RUN_ON INLINE BREAK"),
-        (lines, "TIMING DAMAGED_TIMING CUE_LINE CUE_WITH_TAGS NEW_SPEAKER"),
-        (protecting, "OPENING_EDGE CLOSING_EDGE ENCLOSING SHOUTED HEADING"),
-        (restoring, "WOULD_MERGE"),
+        (alphabet, "PUNCTUATION NUMBER_OR_SIGN"),
+        (spans, "SPAN MAY_HAVE_SPAN UNREAD UNIT OUTPUT_UNIT"),
+        (segments, "MARK RESERVED"),
+        (sentences, "ENDS_WITH_STOP ENDS_UNSPACED LIST_MARK LEADING TRAILING"),
+        (lines, "LINE BREAK"),
+        (plain_text, "FENCE LINK_DEFINITION MAY_RUN_ON TYPED_MARKUP"),
+        (subtitles, "TIMING DAMAGED_TIMING CUE_TAG NEW_SPEAKER ENTITY"),
+        (subtitles, "BEFORE_WORDS AFTER_WORDS TAGS_BEFORE_WORDS TAGS_AFTER_WORDS"),
+        (protecting, "STOP OPENING_EDGE CLOSING_EDGE ENCLOSING SHOUTED HEADING HEADING_END"),
+        (restoring, "WOULD_MERGE MAY_TRANSLATE_A_WORD"),
     )
+    patterns |= {f"cut{place}": pattern for place, pattern in enumerate(sentences.CUTS)}
     constants = shared(
-        (spans, "PLACEHOLDERS"),
-        (markup, "FIRST_MARK MOST_MARKS KEEP_END"),
-        (sentences, "MOST_JOINED"),
-        (lines, "WRAPPED LONGEST_PAUSE MOST_CUE_LINES"),
-        (protecting, "STAND_INS KNOWN_TERM"),
+        (alphabet, "QUOTES"),
+        (spans, "WORD_PLACEHOLDERS NUMBER_PLACEHOLDERS AS_LETTER"),
+        (segments, "FIRST_MARK MOST_MARKS KEEP_END BOUNDARY"),
+        (sentences, "MOST_JOINED MOST_SENTENCE_CHARACTERS MOST_SENTENCE_MARKS"),
+        (lines, "BLANK NEAR_BREAKS"),
+        (plain_text, "WRAPPED"),
+        (subtitles, "ENTITIES LONGEST_PAUSE MOST_CUE_LINES"),
+        (protecting, "STAND_INS KNOWN_WORD BRACKETS"),
+        (checking, "REASONS SECOND_BEAM SECOND_MARGIN"),
         (restoring, "SURE LIKELY"),
         (memory, "NEAR MOST_NEAR"),
         (decoding, "SPARE_CANDIDATES MISSING_PENALTY"),
@@ -163,11 +177,11 @@ def _settings(engine: Engine, search: SearchConfig, resources: Resources) -> dic
 
 
 def _for_javascript(pattern: Any) -> str:
-    r"""There \w, \b and \d know only ASCII."""
+    """Rewrites a pattern for JavaScript, whose classes for words and digits know only ASCII."""
     source = re.sub(r"\\U000(\w{5})", r"\\u{\1}", re.sub(r"\(\?P=(\w+)\)", r"\\k<\1>", pattern.pattern))
 
     def converted(match: re.Match[str]) -> str:
-        """A class in brackets, or one escape."""
+        """Converts a class in brackets, or one escape."""
         names = _IN_JAVASCRIPT | ({r"\w": _WORD[1:-1]} if match[0].startswith("[") else {})
         return re.sub(r"\\.", lambda escape: names.get(escape[0], escape[0]), match[0])
 

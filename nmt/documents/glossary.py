@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from nmt.documents.segments import plain
 from nmt.text.normalize import fold
 from nmt.text.spans import UNIT
 
@@ -13,11 +14,13 @@ class Glossary:
         self._terms: dict[tuple[str, ...], dict[str, str]] = {}  # by the words in small letters, and then as written
         for source, target in pairs:
             words = UNIT.findall(source)
-            self._terms.setdefault(_key(words), {})[fold("".join(words))] = target
+            self._terms.setdefault(_key(words), {})[fold("".join(words))] = plain(target)
         self._most_words = max(map(len, self._terms), default=0)
 
     def find(self, text: str) -> Iterator[tuple[int, int, str]]:
-        """The start, the end and the translation of every match. They may overlap."""
+        """Yields the start, the end and the translation of every match. They may overlap."""
+        if not self._terms:
+            return
         matches = list(UNIT.finditer(text))
         words = [match[0] for match in matches]
         keys = _key(words)

@@ -1,149 +1,223 @@
-"""HTML. Only its text, and a few attributes that people read, change; all else stays byte for byte."""
+"""HTML, read into the tree that a browser builds. Its text changes, and the attributes that people read."""
 
-from html import escape, unescape
-from html.parser import HTMLParser
-from itertools import accumulate
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import regex
+from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
 
-from nmt.documents.markup import Document, Paragraph
+from nmt.documents.segments import CLOSE, OPEN, Document, Segment, plain
+from nmt.documents.sites import without_front_matter
+from nmt.messages import counted
+from nmt.text.languages import same_language, writing_direction
 
-_INLINE = {
-    *("a", "abbr", "b", "bdi", "bdo", "big", "cite", "data", "del", "dfn", "em", "font", "i", "img", "ins", "mark"),
-    *("nobr", "q", "s", "small", "span", "strike", "strong", "sub", "sup", "time", "u", "wbr"),
-    *("code", "kbd", "math", "samp", "svg", "tt", "var"),
+INLINE = {
+    *("a", "abbr", "acronym", "b", "bdi", "bdo", "big", "cite", "data", "del", "dfn", "em", "font", "i", "img", "ins"),
+    *("label", "mark", "nobr", "output", "q", "rb", "rp", "rt", "ruby", "s", "small", "span", "strike", "strong"),
+    *("sub", "sup", "time", "u", "wbr", "code", "kbd", "math", "samp", "svg", "tt", "var"),
 }
-_KEPT = {"code", "kbd", "math", "pre", "samp", "script", "style", "svg", "textarea", "tt", "var"}
-_EMPTY = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
-_READ_ATTRIBUTE = regex.compile(r"""(\s(?:alt|title|placeholder|aria-label)\s*=\s*)(?:"([^"]*)"|'([^']*)')""", regex.I)
-_LANGUAGE = regex.compile(r"""(?<=^<html\s(?:[^>]*\s)?(?:xml:)?lang\s*=\s*["']?)[\w-]+""", regex.I)
-_SPACES = regex.compile(r"[ \t\r\n\f]+")
+NOT_PROSE = {
+    *("code", "kbd", "math", "pre", "samp", "svg", "tt", "var", "rp", "rt"),
+    *("script", "style", "textarea", "iframe", "noembed", "noframes", "plaintext", "xmp"),  # these hold raw text
+}
+SPACES = regex.compile(r"[ \t\r\n\f]+")
+
+_NOT_IN_THE_SENTENCE = {"img", "rp", "rt", "svg", "wbr"}
+_READ_ATTRIBUTES = ("alt", "title", "placeholder", "aria-label", "label")
+_WHOLE_PAGE = regex.compile(r"<(?:!doctype|html|head|body)[\s>]", regex.I)
+_AS_BROWSERS_READ_LATIN_1 = {code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)}
+_DEEPEST = 20  # inline elements within each other; deeper ones end the sentence
+_FOREIGN, _SENT = "foreign-language passage", "named submit button"  # a form sends the text of such a button
+
+Node = Any  # selectolax's
 
 
-class _Token(NamedTuple):
-    kind: str  # start | end | text | other
-    tag: str
-    source: str
-    is_kept: bool = False  # with all that it holds
+def in_utf8(page: bytes) -> bytes:
+    """Recodes a page from the encoding that it declares. Bytes that do not fit it are left for the caller to refuse."""
+    recoded = LexborHTMLParser(page, encoding=True).raw_html
+    if recoded == page or "\ufffd".encode() in recoded:
+        return page
+    return recoded.decode().translate(_AS_BROWSERS_READ_LATIN_1).encode()
 
 
-class _Tokenizer(HTMLParser):
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self._line_starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
-        self._starts: list[tuple[int, _Token]] = [(0, _Token("other", "", ""))]
-        self.feed(text)
-        self.close()
-        ends = [start for start, _ in self._starts[1:]] + [len(text)]
-        self.tokens = [
-            token._replace(source=text[start:end]) for (start, token), end in zip(self._starts, ends, strict=True)
-        ]
+def html_document(text: str, language: str | None = None) -> Document:
+    """Reads a page, or a part of one. What it marks as another `language` stays as it is."""
+    front_matter, text = without_front_matter(text)
+    first = _Page(text, language)
+    segments = [place.segment.text for place in first.places]
 
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        given = dict(attrs)
-        refuses = given.get("translate") == "no" or "notranslate" in (given.get("class") or "").split()
-        self._note("other" if tag in _EMPTY else "start", tag, tag in _KEPT or refuses)
+    def write(translations: list[str], to: str | None) -> bytes:
+        page = _Page(text, language)  # a fresh tree, since a document may be written several times
+        changed = [(place, x) for place, x in zip(page.places, translations, strict=True) if x != place.segment.text]
+        for place, translation in changed:
+            place.write(translation)
+        if changed:
+            page.set_language(to, writing_direction([plain(x) for _, x in changed], to))
+        return (front_matter + (page.html() if page.declare_utf8() or changed else text)).encode()
 
-    def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._note("other", tag)
-
-    def handle_endtag(self, tag: str) -> None:
-        self._note("end", tag)
-
-    def handle_data(self, data: str) -> None:
-        self._note("text", "")
-
-    def handle_comment(self, data: str) -> None:
-        self._note("other", "")
-
-    handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
-
-    def _note(self, kind: str, tag: str, is_kept: bool = False) -> None:
-        line, column = self.getpos()
-        self._starts.append((self._line_starts[line - 1] + column, _Token(kind, tag, "", is_kept)))
+    return Document(segments, write, [counted(count, noun) for noun, count in first.left.items() if count])
 
 
-def html_document(text: str, encoding: str = "utf-8") -> Document:
-    tokens = _with_kept_elements_whole(_Tokenizer(text).tokens)
-    blocks: list[list[_Token]] = [[]]  # each is a run of inline tokens, or one token that ends such a run
-    for token in tokens:
-        if token.tag in _INLINE or not token.tag:
-            blocks[-1].append(token)
+class _Attribute:
+    """An attribute's text."""
+
+    def __init__(self, node: Node, name: str) -> None:
+        self._node, self._name, self.segment = node, name, Segment()
+        self.segment.add(SPACES.sub(" ", node.attrs[name]))
+
+    def write(self, translation: str) -> None:
+        self._node.attrs[self._name] = "".join(part for _, part in self.segment.unpacked(translation))
+
+
+class _Run:
+    """Text and inline elements that stand side by side."""
+
+    def __init__(self, page: "_Page", nodes: list[Node]) -> None:
+        self._page, self._first, self.segment = page, nodes[0], Segment()
+        self._moved: list[Node] = []
+        for node in nodes:
+            self._add(node)
+
+    def _add(self, node: Node) -> None:
+        self._moved.append(node)
+        if node.is_text_node:
+            self.segment.add(SPACES.sub(" ", node.text_content))
+        elif not node.is_element_node or node.tag in _NOT_IN_THE_SENTENCE or node.first_child is None:
+            self.segment.point(node)
+        elif not self._page.is_translated(node, True):
+            self.segment.keep(SPACES.sub(" ", node.text()), node)
         else:
-            blocks += [[token], []]
-    blocks = [part for block in blocks for part in _menu_items(block)]
-    paragraphs = list(map(_paragraph, blocks))
-    tags = [token.source for token in tokens if token.tag and not token.is_kept]
-    attributes = list(dict.fromkeys(_value(match) for tag in tags for match in _READ_ATTRIBUTE.finditer(tag)))
+            self.segment.open(node.mem_id, node)
+            for child in _children(node):
+                self._add(child)
+            self.segment.close(node.mem_id, node)
 
-    def write(translations: list[str], language: str | None) -> bytes:
-        translated = dict(zip(attributes, translations[len(paragraphs) :], strict=True))
+    def write(self, translation: str) -> None:
+        holder, old = (self._page.tree.create_node("span") for _ in range(2))
+        if (parent := self._first.parent).tag == "option" and "value" not in parent.attrs:
+            parent.attrs["value"] = SPACES.sub(" ", parent.text()).strip(" ")  # or the form would send the translation
+        self._first.insert_before(holder, move=True)
+        for node in self._moved:
+            old.insert_child(node, move=True)
+        parents = [holder]
+        for kind, part in self.segment.unpacked(translation):
+            if kind == CLOSE:
+                parents.pop()
+            elif isinstance(part, str):
+                parents[-1].insert_child(part)
+            else:
+                parents[-1].insert_child(part, move=True)
+                parents += [part] if kind == OPEN else []
+        holder.unwrap(delete_empty=True)
 
-        def with_attributes(token: _Token) -> str:
-            if not token.tag or token.is_kept:
-                return token.source
-            tag = _READ_ATTRIBUTE.sub(lambda match: f'{match[1]}"{escape(translated[_value(match)])}"', token.source)
-            return _LANGUAGE.sub(language.replace("_", "-"), tag) if language and token.tag == "html" else tag
 
-        parts: list[str] = []
-        for block, paragraph, translation in zip(blocks, paragraphs, translations, strict=False):
-            if translation == paragraph.text:
-                parts += map(with_attributes, block)
+class _Page:
+    """The tree, and the places in it that have text to translate."""
+
+    def __init__(self, text: str, language: str | None) -> None:
+        self._is_whole = bool(_WHOLE_PAGE.search(text))
+        whole = text if self._is_whole else f"<!doctype html><body>{text}"
+        self.tree: Any = LexborHTMLParser(whole, options=LexborDocumentOptions.WO_EVENTS)
+        self._roots = [node for node in (self.tree.root, self.tree.body) if node is not None]
+        self._languages = [x for x in (language, *(node.attrs.get("lang") for node in self._roots)) if x]
+        self.places: list[_Run | _Attribute] = []
+        self.left = {_FOREIGN: 0, _SENT: 0}
+        # Each element, whether it is to be translated, and whether its text is part of a run already.
+        pending = [(self.tree.root, self.is_translated(self.tree.root, True), False)]
+        while pending:
+            pending += reversed(self._visit(*pending.pop()))
+
+    def is_translated(self, node: Node, inherited: bool) -> bool:
+        """Whether an element's text is to be translated, given its parent's."""
+        attributes = node.attributes
+        choice = (attributes.get("translate") or "").lower()
+        if node.tag in NOT_PROSE or choice == "no" or "notranslate" in (attributes.get("class") or "").split():
+            return False
+        return choice == "yes" or (inherited and not self._is_foreign(node))
+
+    def html(self) -> str:
+        return self.tree.html if self._is_whole else self.tree.body.inner_html
+
+    def declare_utf8(self) -> bool:
+        """Corrects the encoding that the page declares, and says whether it had to."""
+        wrong = False
+        for meta in self.tree.css("meta[charset], meta[http-equiv=content-type i][content]"):
+            name, value = ("charset", "utf-8") if "charset" in meta.attrs else ("content", "text/html; charset=utf-8")
+            if "utf-8" not in (meta.attrs[name] or "").lower():
+                meta.attrs[name], wrong = value, True
+        return wrong
+
+    def set_language(self, code: str | None, direction: str) -> None:
+        """Gives the translated page its new language and direction."""
+        tops = [self.tree.root] if self._is_whole else [x for x in _children(self.tree.body) if x.is_element_node]
+        for node in tops:
+            if direction == "rtl" and "dir" not in node.attrs and self.is_translated(node, True):
+                node.attrs["dir"] = direction
+        for node in self.tree.css("[lang], [dir]"):
+            if self.is_translated(node, True):
+                for name in ("lang", "xml:lang"):
+                    if code and node.attrs.get(name):
+                        node.attrs[name] = code.replace("_", "-")
+                if (node.attrs.get("dir") or "").lower() in ("ltr", "rtl") and node.tag != "bdo":
+                    node.attrs["dir"] = direction
+
+    def _is_foreign(self, node: Node) -> bool:
+        code = node.attrs.get("lang")
+        return bool(code and self._languages) and not any(same_language(code, x) for x in self._languages)
+
+    def _visit(self, node: Node, is_translated: bool, in_run: bool) -> list[tuple[Node, bool, bool]]:
+        """Notes an element's text, and returns the elements in it."""
+        self.left[_FOREIGN] += self._is_foreign(node)
+        if is_translated or (node.tag == "textarea" and node.attrs.get("translate") != "no"):
+            self.places += [_Attribute(node, name) for name in self._read_attributes(node) if node.attrs.get(name)]
+        if node.tag in NOT_PROSE:
+            return []
+        inner = []
+        for nodes, is_run in self._groups(node) if is_translated and not in_run else [(list(_children(node)), False)]:
+            if is_run and any(x.is_element_node or (x.is_text_node and x.text_content.strip()) for x in nodes):
+                self.places.append(_Run(self, nodes))
+            for child in (x for x in nodes if x.is_element_node):
+                inner.append((child, self.is_translated(child, is_translated), is_translated and (is_run or in_run)))
+        return inner
+
+    def _read_attributes(self, node: Node) -> Iterator[str]:
+        yield from _READ_ATTRIBUTES
+        if node.tag == "meta" and node.attrs.get("name") == "description":
+            yield "content"
+        kind = (node.attrs.get("type") or "").lower() if node.tag == "input" else ""
+        if kind == "submit" and node.attrs.get("name") and node.attrs.get("value"):
+            self.left[_SENT] += 1
+        elif kind in ("submit", "button", "reset"):
+            yield "value"
+
+    def _groups(self, parent: Node) -> Iterator[tuple[list[Node], bool]]:
+        """Yields the children in order: each run of inline ones together, and each other one alone."""
+        run: list[Node] = []
+        for node in [*_children(parent), None]:
+            if node is not None and _is_inline(node):
+                run.append(node)
                 continue
-            for _, part in paragraph.unpacked(translation):
-                parts.append(escape(part, quote=False) if isinstance(part, str) else with_attributes(part))
-        return "".join(parts).encode(encoding, "xmlcharrefreplace")
-
-    return Document([paragraph.text for paragraph in paragraphs] + attributes, write)
-
-
-def _value(attribute: "regex.Match[str]") -> str:
-    return _SPACES.sub(" ", unescape(attribute[2] or attribute[3] or ""))
+            if run:
+                yield run, not _is_menu(run)
+            if node is not None:
+                yield [node], False
+            run = []
 
 
-def _with_kept_elements_whole(tokens: list[_Token]) -> list[_Token]:
-    """Code and the like become one token. An element that is never closed keeps only its tag."""
-    ends, opened = {}, {}  # type: dict[int, int], dict[str, list[int]]
-    for place, token in enumerate(tokens):
-        if token.kind == "start":
-            opened.setdefault(token.tag, []).append(place)
-        elif token.kind == "end" and opened.get(token.tag):
-            ends[opened[token.tag].pop()] = place
-    whole, place = [], 0
-    while place < len(tokens):
-        end = ends.get(place, place) if tokens[place].is_kept else place
-        whole.append(tokens[place]._replace(source="".join(token.source for token in tokens[place : end + 1])))
-        place = end + 1
-    return whole
+def _children(parent: Node) -> Iterator[Node]:
+    node = parent.first_child
+    while node is not None:
+        yield node
+        node = node.next
 
 
-def _menu_items(block: list[_Token]) -> list[list[_Token]]:
-    """Links with no words between them are no sentence."""
-    items: list[list[_Token]] = [[]]
-    in_link = False
-    for token in block:
-        if token.kind == "text" and not in_link and any(map(str.isalpha, unescape(token.source))):
-            return [block]
-        items[-1].append(token)
-        if token.tag == "a":
-            in_link = token.kind == "start" and not token.is_kept
-            if not in_link:
-                items.append([])
-    return items if len(items) > 2 else [block]
+def _is_inline(node: Node, depth: int = 0) -> bool:
+    if not node.is_element_node or node.tag in INLINE & NOT_PROSE:
+        return True
+    return node.tag in INLINE and depth < _DEEPEST and all(_is_inline(child, depth + 1) for child in _children(node))
 
 
-def _paragraph(block: list[_Token]) -> Paragraph:
-    paragraph = Paragraph()
-    for token in block:
-        if token.kind == "text":
-            paragraph.add(_SPACES.sub(" ", unescape(token.source)))
-        elif token.is_kept and token.tag in _INLINE:
-            paragraph.keep(_SPACES.sub(" ", unescape(regex.sub("<[^<>]*>", "", token.source))), token)
-        elif token.kind == "start":
-            paragraph.open(token.tag, token)
-        elif token.kind == "end":
-            paragraph.close(token.tag, token)
-        else:
-            paragraph.point(token)
-    return paragraph
+def _is_menu(run: list[Node]) -> bool:
+    """Whether the run is links or labels with no words between them, and so no sentence."""
+    between = (x.text_content for x in run if x.is_text_node)
+    return sum(x.tag in ("a", "label") for x in run) > 1 and not any(map(str.isalpha, "".join(between)))

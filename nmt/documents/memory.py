@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nmt.documents.markup import plain
+from nmt.documents.segments import plain
 from nmt.text.normalize import clean, fold, visible
 
 NEAR = 70  # the least likeness, out of 100
@@ -17,10 +17,10 @@ class NearMatch(NamedTuple):
 
 
 class Memory:
-    """Of two rows with one source, the later wins."""
+    """Finds the translations of a sentence, and of those like it. Of two rows with one source, the later wins."""
 
     def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
-        self._rows = {_key(source): (source, target) for source, target in pairs}
+        self._rows = {_key(source): (source, plain(target)) for source, target in pairs}
         self._keys = list(self._rows)
 
     def get(self, sentence: str) -> str | None:

@@ -13,6 +13,10 @@ from nmt.text.tokenizers import Direction
 Pairs = list[tuple[str, str]]
 
 
+class UnreadableResource(InputError):
+    """A glossary or a memory cannot be read. The message names its file, which a server's clients must not learn."""
+
+
 class Resources:
     """The export's own pairs come first, and then the user's files, which are read anew when edited.
 
@@ -78,5 +82,5 @@ def _read_pairs(path: Path, kind: str, direction: Direction) -> Pairs:
     except InputError as error:
         # A glossary and a memory have no settings, so a remedy that names one would not help.
         remedy = "it needs UTF-8, and its languages in row 1" if error.key else error.remedy
-        raise InputError(f"Cannot use the {kind}: {error.cause}", remedy=remedy) from error
+        raise UnreadableResource(f"Cannot use the {kind}: {error.cause}", remedy=remedy) from error
     return list(zip(corpus.sources, corpus.targets, strict=True))

@@ -1,15 +1,17 @@
 """Putting a sentence's spans, terms and marks into its translation, each exactly once, whatever the model wrote."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import regex
 
-from nmt.documents.markup import plain
 from nmt.documents.protecting import Mark, Protected, Unit
-from nmt.text.spans import LETTER, OUTPUT_UNIT, PLACEHOLDERS
+from nmt.documents.segments import CLOSE, MARK, OPEN, kind_and_number, plain
+from nmt.text.alphabet import NUMBER_OR_SIGN
+from nmt.text.spans import LETTER, NUMBER_PLACEHOLDERS, OUTPUT_UNIT, PLACEHOLDERS, UNIT
 from nmt.text.subwords import BYTES, LATER_BYTE
 
 SURE = 0.5  # the attention from which a word counts as the translation of a stand-in
@@ -17,6 +19,7 @@ LIKELY = 0.2  # and from which it at least shows the place
 
 # Two characters that would read as one word or number. Letters may follow a number, as in 12th.
 WOULD_MERGE = regex.compile(rf"^(?:\d\d|[A-Za-z]\d|{LETTER}{LETTER})$")
+MAY_TRANSLATE_A_WORD = regex.compile(r"^(?:\d+|[\p{Sc}%])$")  # as 2 does "due", and $ "dollari"
 
 
 class Restored(NamedTuple):
@@ -48,10 +51,15 @@ def restored(
     read: Sequence[str],
     written: Sequence[str],
     attention: np.ndarray | None,
-    is_given: bool = False,
+    is_known: Callable[[str], bool] = bool,
 ) -> Restored:
-    """`attention` is between the tokens `written` and the tokens `read`. A text that `is_given` is a person's."""
-    units, matches = sentence.units, list(OUTPUT_UNIT.finditer(text))
+    """Returns the model's `text` with all that the sentence must keep, and without what the model has made up.
+
+    `attention` is between the tokens `written` and the tokens `read`. `is_known` tells the source's familiar words.
+    """
+    units = sentence.units or [Unit("", word, word) for word in UNIT.findall(sentence.read)]
+    read = read[:-1] if sentence.is_heading and read and read[-1] == "." else read  # which is no unit
+    matches = list(OUTPUT_UNIT.finditer(text))
     weights = np.zeros((len(matches), len(units)))
     if attention is not None and matches and read:
         to_output, to_source = _overlaps([x[0] for x in matches], written), _overlaps([x.read for x in units], read)
@@ -59,20 +67,23 @@ def restored(
         weights /= weights.sum(axis=1, keepdims=True).clip(min=1e-9)
     ends = [0, *(match.end() for match in matches)]
     output = [_Written(text[ends[row] : x.start()], x[0], weights[row]) for row, x in enumerate(matches)]
+    if sentence.is_heading and len(output) > 1 and output[-1].text == ".":
+        output.pop()
     missing = _put_in_place_of_stand_ins(units, output)
     for column in missing:
         _put_missing(units, column, output)
-    if not is_given:
-        output = _without_strays(units, output)
-    if sentence.is_heading and len(output) > 1 and output[-1].text == ".":  # the model has only seen sentences
-        output.pop()
+    if sentence.free is not None:
+        output = _without_strays(units, output, sentence.free, is_known)
     for unit in output:
         unit.text = unit.text.upper() if sentence.in_capitals and not unit.is_kept else unit.text
     _capitalise_first_term(units, output)
     for unit in output:  # a name, or a punctuation mark, most likely comes from its like
         unit.weights = unit.weights + 0.5 * np.array([unit.text == other.text for other in units])
-    parts = _with_marks(sentence.marks, (0, len(units)), (0, len(output)), units, output)
-    return Restored([unit.text for unit in units], [part for part in parts if part[0]])
+    parts = [x for x in _with_marks(sentence.marks, (0, len(units)), (0, len(output)), units, output) if x[0]]
+    for column, span in enumerate(units):
+        if sentence.marks and span.kept and MARK.fullmatch(span.kept):
+            _keep_nesting(span.kept, _pairs_around(column, sentence.marks), parts)
+    return Restored([unit.text for unit in units], parts)
 
 
 def _is_word(text: str) -> bool:
@@ -80,7 +91,7 @@ def _is_word(text: str) -> bool:
 
 
 def _overlaps(units: Sequence[str], tokens: Sequence[str]) -> np.ndarray:
-    """[units, tokens]: the share of each token that lies in each unit. Both spell one text, or nearly."""
+    """Returns [units, tokens]: the share of each token that lies in each unit. Both spell one text, or nearly."""
     lengths = [int(not LATER_BYTE.fullmatch(x)) if x in BYTES else len(x.replace("▁", "")) for x in tokens]
     unit_ends = np.cumsum([0, *(len(unit.replace(" ", "")) for unit in units)])
     scale = unit_ends[-1] / max(sum(lengths), 1)
@@ -98,12 +109,12 @@ def _claim(unit: _Written, units: list[Unit], column: int) -> _Written:
 
 
 def _put_in_place_of_stand_ins(units: list[Unit], output: list[_Written]) -> list[int]:
-    """Gives the spans whose stand-ins the model did not write."""
+    """Replaces each stand-in by its span, and returns the spans whose stand-ins the model did not write."""
     missing = []
     for column, span in enumerate(units):
         if span.kept is None:
             continue
-        reads_itself = span.is_term and span.read == span.text
+        reads_itself = span.reads_its_term
         copies = [x for x in output if not x.is_kept and x.text == span.read and not reads_itself]
         alike = sum(other.kept is not None and other.read == span.read for other in units[column:])
         if copies:  # as many as the source has come in its order
@@ -127,17 +138,21 @@ def _replace(stretch: tuple[int, int], units: list[Unit], column: int, output: l
 
 
 def _put_missing(units: list[Unit], column: int, output: list[_Written]) -> None:
-    """In place of what the model made of it, or else where the model attended to it, or else beside its neighbour."""
+    """Puts a span in place of what the model made of it, or where it attended to it, or beside its neighbour."""
     span = units[column]
     free = [row for row, unit in enumerate(output) if unit.is_word and not unit.is_kept]
     numbers = [row for row in free if output[row].text.isdigit() and output[row].weights[column] >= LIKELY]
     best = max(numbers or free, key=lambda row: output[row].weights[column], default=None)
     weight = 0.0 if best is None else output[best].weights[column]
-    is_word = span.read not in ("", '"') or _is_word(str(span.kept))
-    if best is not None and weight >= LIKELY and span.is_term and span.read == span.text:
+    is_word = _is_word(span.read + str(span.kept)) or span.read in tuple(PLACEHOLDERS)
+    if best is not None and weight >= LIKELY and span.reads_its_term:
         scores = [unit.weights[column] - weight / 2 if row in free else -np.inf for row, unit in enumerate(output)]
         _replace(_best_stretch(scores), units, column, output)
-    elif best is not None and span.read.isdigit() and (numbers or weight >= SURE):
+    elif (
+        best is not None
+        and (span.read.isdigit() or span.read in tuple(NUMBER_PLACEHOLDERS))
+        and (numbers or weight >= SURE)
+    ):
         _claim(output[best], units, column)
     else:
         glued_left = column > 0 and not span.gap
@@ -164,7 +179,7 @@ def _place_between(
     units: list[Unit],
     output: list[_Written],
 ) -> int:
-    """The place, within the `room` in the output, for what stands after `units[:before]` and before `units[after:]`."""
+    """Returns the place in the output's `room` for what stands between `units[:before]` and `units[after:]`."""
     earlier, later = range(within[0], before), range(after, within[1])
     rows = range(*room)
     if not earlier or not rows:
@@ -184,17 +199,27 @@ def _place_between(
     return row if opens else row + 1
 
 
-def _without_strays(units: list[Unit], output: list[_Written]) -> list[_Written]:
-    """A stand-in that was written twice, or garbled into further digits, must not pass for a number of the source."""
-    spans = [column for column, unit in enumerate(units) if unit.kept is not None and unit.read]
-    numbers = {number for column in spans for number in regex.findall(r"\d+", units[column].text)}
-    has_stand_ins = any(units[column].read.isdigit() for column in spans)
+def _without_strays(
+    units: list[Unit], output: list[_Written], free: str, is_known: Callable[[str], bool]
+) -> list[_Written]:
+    """Removes the numbers, signs and placeholders that come from nowhere. One that translates a familiar word stays."""
+    left_to_the_model = Counter(unit.read for unit in units if unit.kept is None)
+    has_stand_ins = any(unit.kept is not None and unit.read.isdigit() and unit.read != unit.text for unit in units)
+
+    def is_made_up(unit: _Written) -> bool:
+        if not (found := NUMBER_OR_SIGN.match(unit.text)) or not found[0].strip(free):
+            return False
+        left_to_the_model[unit.text] -= 1
+        source = units[column := int(unit.weights.argmax())]
+        is_from_a_word = source.kept is None and source.read.isalpha() and unit.weights[column] >= SURE
+        is_translation = is_from_a_word and MAY_TRANSLATE_A_WORD.match(unit.text) and is_known(source.read)
+        return left_to_the_model[unit.text] < 0 and not is_translation
+
     kept: list[_Written] = []
     gap = ""
     for unit in output:
-        is_echo = unit.text.isdigit() and (unit.text in numbers or unit.weights[spans].sum() >= SURE)
         is_decade = has_stand_ins and unit.text == "s" and not unit.gap and bool(kept) and kept[-1].is_kept  # "the 20s"
-        if not unit.is_kept and (is_echo or is_decade or (len(unit.text) == 1 and unit.text in PLACEHOLDERS)):
+        if not unit.is_kept and (is_decade or is_made_up(unit)):
             gap = gap or unit.gap
             continue
         glued = kept and not unit.gap and (unit.is_kept or kept[-1].is_kept)
@@ -218,7 +243,7 @@ def _capitalise_first_term(units: list[Unit], output: list[_Written]) -> None:
 
 
 def _best_stretch(scores: Sequence[float]) -> tuple[int, int]:
-    """The one with the highest sum. It is empty only if no place is free."""
+    """Returns the stretch with the highest sum. It is empty only if no place is free."""
     best, best_sum, first, total = (0, 0), -np.inf, 0, 0.0
     for place, score in enumerate(scores):
         if total <= 0:
@@ -232,7 +257,7 @@ def _best_stretch(scores: Sequence[float]) -> tuple[int, int]:
 def _with_marks(
     marks: list[Mark], within: tuple[int, int], room: tuple[int, int], units: list[Unit], output: list[_Written]
 ) -> list[tuple[str, int]]:
-    """The parts for the `room` in the output, which translates the units `within`. Marks nest as they did."""
+    """Returns the parts for the output's `room`, which translates the units `within`. Marks nest as they did."""
     stretches: dict[int, tuple[int, int]] = {}
     pairs = [index for index, mark in enumerate(marks) if not mark.is_point]
     for index in sorted(pairs, key=lambda index: bool(marks[index].opening and marks[index].closing)):
@@ -303,3 +328,31 @@ def _stretch_for(
     while end - start > 1 and mark.first > within[0] and _is_word(units[mark.first].text) and not output[start].is_word:
         start += 1
     return start if mark.opening else room[0], end if mark.closing else room[1]
+
+
+def _pairs_around(column: int, marks: list[Mark]) -> list[str]:
+    """Returns the opening marks of the pairs that enclose a unit of the source, outermost first."""
+    for mark in marks:
+        if mark.first <= column < mark.last:
+            is_whole_code = mark.closing and MARK.match(mark.opening)
+            return [*([mark.opening] if is_whole_code else []), *_pairs_around(column, mark.inner)]
+    return []
+
+
+def _keep_nesting(kept: str, pairs: list[str], parts: list[tuple[str, int]]) -> None:
+    """Moves a kept element, such as code or a field, to the nearest place that lies in just its source's `pairs`."""
+    texts = [text for text, _ in parts]
+    numbers = [kind_and_number(text) if MARK.fullmatch(text) else (-1, -1) for text in texts]
+    opened: list[str] = []
+    places = []
+    for place, (kind, number) in enumerate([*numbers, (-1, -1)]):
+        places += [place] if opened == pairs else []
+        if kind == OPEN and (CLOSE, number) in numbers:
+            opened.append(texts[place])
+        elif kind == CLOSE and (OPEN, number) in numbers:
+            opened.pop()
+    if (now := texts.index(kept)) not in places:
+        new = min(places, key=lambda place: abs(place - now))
+        is_after_a_word = new > 0 and numbers[new - 1][0] != OPEN and not texts[new - 1].isspace()
+        parts[new:new] = [(" ", -1), parts[now]] if is_after_a_word else [parts[now], (" ", -1)]
+        del parts[now + 2 * (new < now)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import regex
 
-from nmt.documents.markup import masked_kept, plain
+from nmt.documents.segments import INTERRUPT, RESERVED, masked_kept, plain
 from nmt.text.languages import UNSPACED, base_language, letters_of
 from nmt.text.spans import SPAN
 
@@ -34,11 +34,27 @@ _OPENER = r"[\U000f0000-\U000f3fff]*"
 ENDS_WITH_STOP = regex.compile(rf"{_STOP}{_CLOSER}*\s*$")
 ENDS_UNSPACED = regex.compile(rf"(?:{letters_of(*UNSPACED)}|[。！？，、」』])$")
 
+# What numbers or marks an item, where people type that themselves.
+LIST_MARK = regex.compile(
+    r"^\s*(?:>\s*)*(?:(?:[\-*+•–—]|#{1,6}|\[[ xX]\]|\[\^[^\]\s]+\]:|\(?(?:\d{1,3}|[a-zA-Z]|[ivx]{2,5}|[IVX]{2,5})[.)]"
+    r"|\d{1,2}(?:\.\d{1,2})+\.?(?=\s+\P{Ll}))\s+)*"
+)
+# Spaces and codes without text, at a sentence's start and at its end. They stay where they are.
+_OUTSIDE = r"[\s\U000f8000-\U000fbfff]*"
+LEADING, TRAILING = regex.compile(rf"^{_OUTSIDE}"), regex.compile(rf"(?![\s\S])(?<=({_OUTSIDE}))")
+
+CUTS = [regex.compile(x) for x in (r"[,;:，、]\s*", r"\s+", r"[^\x00](?!\p{M})|\x00(?![\x00\ufdef])")]  # the best first
+
+MOST_SENTENCE_CHARACTERS, MOST_SENTENCE_MARKS = 2000, 100  # besides those of its spans; more are translated in parts
 MOST_JOINED = 4  # sentences, in one row of a memory
 
 
 class Sentence(NamedTuple):
     text: str  # with its marks
+
+
+def ends_with_stop(line: str) -> bool:
+    return bool(ENDS_WITH_STOP.search(line[-20:]))
 
 
 @cache
@@ -56,12 +72,13 @@ def sentence_end(language: str) -> "regex.Pattern[str]":
     ]
     unspaced = r"[。！？｡។៕།༎።।]+[\p{Pe}\p{Pf}\U000f4000-\U000fbfff]*\s*"
     glued = rf"(?<=\p{{Ll}}{{2}}[\U000f4000-\U000f7fff]*){stop}+{_CLOSER}*(?={_OPENER}\p{{Lu}})"
+    next_item = r"(?<=\p{L}) (?=[\p{So}•] \p{Lu})"  # ☐ Yes ☐ No
     ends = rf"{stop}+{_CLOSER}*\s+|{unspaced}|{glued}"
-    return regex.compile(rf"(?<!{stop})(?!{'|'.join(goes_on)})(?:{ends})|[\t\n\f]\s*")
+    return regex.compile(rf"(?<!{stop})(?!{'|'.join(goes_on)})(?:{ends})|[\t\n\f]\s*|{next_item}")
 
 
 def split_sentences(paragraph: str, language: str) -> list[str]:
-    """Each with the spaces after it."""
+    """Splits a text into sentences, each with the spaces after it."""
     ends = [match.end() for match in sentence_end(language).finditer(_masked(paragraph))]
     return [paragraph[start:end] for start, end in pairwise(sorted({0, *ends, len(paragraph)}))]
 
@@ -69,19 +86,26 @@ def split_sentences(paragraph: str, language: str) -> list[str]:
 def split_paragraph(
     paragraph: str, language: str, too_long: Callable[[str], bool], is_known: Callable[[str], bool]
 ) -> list[str | Sentence]:
-    """The sentences, and as plain strings all that stays as it is. What a memory knows as a whole stays whole."""
-    sentences, pieces, first = split_sentences(paragraph, language), [], 0
+    """Returns the sentences and, as plain strings, all that stays as it is.
+
+    What a memory knows as a whole stays whole.
+    """
+    mark = LIST_MARK.match(paragraph)[0]  # type: ignore[index]
+    pieces: list[str | Sentence] = [mark]
+    sentences, first = split_sentences(paragraph[len(mark) :], language), 0
     while first < len(sentences):
+        INTERRUPT.get()()
         sizes = range(min(MOST_JOINED, len(sentences) - first), 0, -1)
         size = next((size for size in sizes if is_known("".join(sentences[first : first + size]))), 0)
-        parts = ["".join(sentences[first : first + size])] if size else _short_enough(sentences[first], too_long)
-        pieces += [piece for part in parts for piece in _with_edges(part)]
+        text = "".join(sentences[first : first + (size or 1)])
+        parts = [(text, _masked(text))] if size else _short_enough(text, _masked(text), too_long)
+        pieces += [piece for part in parts for piece in _with_edges(*part)]
         first += size or 1
     return [piece for piece in pieces if piece]
 
 
 def assembled(pieces: Sequence[str | Sentence], translations: Iterator[str]) -> str:
-    """Chinese, say, has no space between sentences, but their translations may need one."""
+    """Puts the translations in the sentences' places, with a space where the source, say in Chinese, needed none."""
     parts: list[str] = []
     for place, piece in enumerate(pieces):
         follows_sentence = place > 0 and isinstance(piece, Sentence) and isinstance(pieces[place - 1], Sentence)
@@ -92,30 +116,29 @@ def assembled(pieces: Sequence[str | Sentence], translations: Iterator[str]) -> 
 
 
 def _masked(text: str) -> str:
-    """Nothing inside a span, or inside text that is kept, is a place to cut."""
+    """Hides the spans and the kept text, inside which nothing is a place to cut."""
     return SPAN.sub(lambda span: span[0] if span[0].isdigit() else "\0" * len(span[0]), masked_kept(text))
 
 
-def _short_enough(text: str, too_long: Callable[[str], bool]) -> Iterator[str]:
+def _short_enough(text: str, masked: str, too_long: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
     """Halves a text that the model would cut off, at the comma or else the space that is nearest to its middle."""
-    masked, middle = _masked(text), len(text) // 2
-    if len(text) >= 2 and too_long(regex.sub("\0+", "10", plain(masked))):
-        for pattern, reach in (
-            (r"[,;:，、]\s*", middle / 2),
-            (r"\s+", middle),
-            (r"[^\0](?!\p{M})|\0(?!\0)", len(text)),
-        ):
-            ends = (match.end() for match in regex.finditer(pattern, masked))
+    INTERRUPT.get()()
+    shown, middle = regex.sub("\0+", "10", masked), len(text) // 2
+    is_huge = len(shown) > MOST_SENTENCE_CHARACTERS or len(RESERVED.findall(shown)) > MOST_SENTENCE_MARKS
+    if len(text) >= 2 and (is_huge or too_long(plain(shown))):
+        for pattern in CUTS:
+            reach = len(text) if pattern is CUTS[-1] else middle * 0.75
+            ends = (match.end() for match in pattern.finditer(masked))
             if cuts := [end for end in ends if abs(end - middle) < reach and end < len(text)]:
                 cut = min(cuts, key=lambda end: abs(end - middle))
-                yield from _short_enough(text[:cut], too_long)
-                yield from _short_enough(text[cut:], too_long)
+                yield from _short_enough(text[:cut], masked[:cut], too_long)
+                yield from _short_enough(text[cut:], masked[cut:], too_long)
                 return
-    yield text
+    yield text, masked
 
 
-def _with_edges(text: str) -> list[str | Sentence]:
-    if not any(map(str.isalpha, _masked(text))):
+def _with_edges(text: str, masked: str) -> list[str | Sentence]:
+    if not any(map(str.isalpha, masked)):
         return [text]
-    start, end = len(text) - len(text.lstrip()), len(text.rstrip())
+    start, end = LEADING.match(text).end(), len(text) - len(TRAILING.search(text)[1])  # type: ignore[union-attr, index]
     return [text[:start], Sentence(text[start:end]), text[end:]]

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nmt.config.schema import MAX_DOCUMENT_SENTENCE_TOKENS, SearchConfig
-from nmt.documents.markup import Document, plain
+from nmt.documents.checking import REASONS
 from nmt.documents.protecting import Protector
 from nmt.documents.resources import Resources
+from nmt.documents.segments import Document, has_same_codes, plain
 from nmt.documents.sentences import Sentence, assembled, split_paragraph
-from nmt.inference.confidence import DOUBTFUL
 from nmt.inference.engine import Engine, Translation
 from nmt.text.normalize import clean
 from nmt.text.tokenizers import Direction
@@ -22,16 +22,26 @@ _AT_ONCE = 500  # sentences
 Pieces = list[str | Sentence]
 
 
-class Doubt(NamedTuple):
-    """A sentence of a document that a person should check."""
-
+class _Doubted(NamedTuple):
     source: str
     translation: str
-    confidence: float | None  # None if it was cut off
+    confidence: float | None  # None if it was cut off, or if the model has none
+
+
+class Doubt(_Doubted):
+    """A sentence of a document that a person should check. It unpacks to three values, and also has a `reason`."""
+
+    reason = ""
+
+    @classmethod
+    def of(cls, sentence: Sentence, translation: Translation) -> "Doubt":
+        doubt = cls(plain(sentence.text), plain(translation.text), confidence_unless_cut(translation))
+        doubt.reason = translation.doubt or ""
+        return doubt
 
 
 class DocumentTranslator:
-    """For one direction."""
+    """Translates documents in one direction."""
 
     def __init__(self, engine: Engine, search: SearchConfig, resources: Resources, direction: Direction) -> None:
         self._engine, self._search, self.resources = engine, search, resources
@@ -40,38 +50,47 @@ class DocumentTranslator:
     def translate(
         self, document: Document, progress: Callable[[int, int], None] | None = None
     ) -> tuple[bytes, list[Doubt]]:
-        """With the doubtful sentences, worst first."""
+        """Returns the translated file, and the doubtful sentences, worst first."""
         paragraphs = self.split(document)
         sentences, texts, doubts = list(dict.fromkeys(sentences_in(paragraphs))), {}, []
         for first in range(0, len(sentences), _AT_ONCE):
             some = sentences[first : first + _AT_ONCE]
             for sentence, (best,) in zip(some, self.options(some), strict=True):
                 texts[sentence] = best.text
-                if is_doubtful(best):
-                    doubts.append(Doubt(plain(sentence.text), plain(best.text), confidence_unless_cut(best)))
+                if best.doubt:
+                    doubts.append(Doubt.of(sentence, best))
             if progress:
                 progress(len(texts), len(sentences))
         written = self.written(document, paragraphs, [texts[sentence] for sentence in sentences_in(paragraphs)])
-        return written, sorted(doubts, key=lambda doubt: doubt.confidence or 0)
+        if document.note:
+            log.warning(document.note)
+        return written, sorted(doubts, key=lambda doubt: (doubt.reason == REASONS["unsure"], doubt.confidence or 0))
 
     def split(self, document: Document) -> list[Pieces]:
+        """Splits each segment into sentences."""
         most, encode = min(MAX_DOCUMENT_SENTENCE_TOKENS, self._search.max_length), self._engine.tokenizers.source.encode
         memory = self.resources.memory(self.direction)
         return [
             split_paragraph(
                 text, self.direction.source, lambda x: len(encode(clean(x))) > most, lambda x: bool(memory.get(x))
             )
-            for text in document.paragraphs
+            for text in document.segments
         ]
 
     def written(self, document: Document, paragraphs: list[Pieces], translations: list[str]) -> bytes:
-        remaining = iter(translations)
-        return document.write([assembled(pieces, remaining) for pieces in paragraphs], self.direction.codes[1])
+        """Writes the file. A segment whose translation does not have its codes, properly nested, stays as it was."""
+        remaining, segments = iter(translations), []
+        for source, pieces in zip(document.segments, paragraphs, strict=True):
+            segments.append(assembled(pieces, remaining))
+            if not has_same_codes(source, segments[-1]):
+                segments[-1] = source
+                document.notes.append(f"the paragraph {plain(source).strip()[:30]!r}, whose markup would have broken")
+        return document.write(segments, self.direction.codes[1])
 
     def options(
         self, sentences: Sequence[Sentence], alternatives: int = 0, aligned: bool = False
     ) -> list[list[Translation]]:
-        """Each sentence's translation, and then its alternatives, which come from a beam."""
+        """Returns each sentence's translation, and then its alternatives, which come from a beam."""
         memory = self.resources.memory(self.direction)
         known = [memory.get(sentence.text) for sentence in sentences]
         new = [sentence for sentence, text in zip(sentences, known, strict=True) if not text]
@@ -90,7 +109,7 @@ class DocumentTranslator:
         return options
 
     def given(self, sentence: Sentence, text: str, aligned: bool = True) -> Translation:
-        """A person's translation, with the sentence's marks."""
+        """Returns a person's translation, with the sentence's marks."""
         translation = Translation.remembered(text)
         protected = Protector(self._engine.tokenizers, self.direction.target).for_given_translation(sentence.text)
         if not protected.units or not (aligned or plain(sentence.text) != sentence.text):
@@ -115,10 +134,6 @@ def sentences_in(paragraphs: list[Pieces]) -> list[Sentence]:
     return [piece for pieces in paragraphs for piece in pieces if isinstance(piece, Sentence)]
 
 
-def is_doubtful(translation: Translation) -> bool:
-    return translation.cut_short or (translation.confidence is not None and translation.confidence < DOUBTFUL)
-
-
 def confidence_unless_cut(translation: Translation) -> float | None:
-    """A model may be sure of every word of a translation that lacks its end."""
+    """Returns the confidence, or None for a translation that lacks its end, of which a model may yet be sure."""
     return None if translation.cut_short else translation.confidence

@@ -15,7 +15,7 @@ from nmt.search.decoding import Candidates
 from nmt.storage import checksum
 from nmt.text import EOS
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION, ENCODER, STEP = "model.json", "encoder.onnx", "step.onnx"
 
 

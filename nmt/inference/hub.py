@@ -19,8 +19,8 @@ from nmt.messages import InputError, one_line
 from nmt.model.pretrained import Pretrained, import_transformers, is_plain_setting
 from nmt.model.registry import seeded
 from nmt.text import BOS, EOS, PAD, SYMBOLS
+from nmt.text.alphabet import Alphabet
 from nmt.text.pretrained import PretrainedTokenizer
-from nmt.text.spans import Alphabet
 from nmt.text.subwords import SPACE
 from nmt.text.tokenizers import Direction, Tokenizers
 

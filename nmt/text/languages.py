@@ -25,7 +25,7 @@ _OTHERS = (
     "Tfng Nkoo Adlm Olck Mtei Syrc Vaii Osge Copt Lisu Kore"
 )
 SCRIPTS = (*UNSPACED, *_OTHERS.split())
-_RIGHT_TO_LEFT = ("Arab", "Hebr", "Thaa", "Nkoo", "Adlm", "Syrc", "Rohg")
+RIGHT_TO_LEFT = ("Arab", "Hebr", "Thaa", "Nkoo", "Adlm", "Syrc", "Rohg")
 _SAMPLE = 2000
 
 
@@ -132,4 +132,4 @@ def is_written_in(sentences: Sequence[str], script: str | None) -> bool:
 
 def writing_direction(sentences: Sequence[str], code: str | None) -> str:
     """For HTML's `dir`. A browser would go by each sentence's first letter, which may be a foreign name's."""
-    return "rtl" if (main_script(sentences) or script_of(code)) in _RIGHT_TO_LEFT else "ltr"
+    return "rtl" if (main_script(sentences) or script_of(code)) in RIGHT_TO_LEFT else "ltr"

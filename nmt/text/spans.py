@@ -1,48 +1,54 @@
 """Spans: the parts of a sentence that must arrive whole, such as numbers, addresses and names in another script.
 
-The page's JavaScript takes these patterns as they are, so they use only what both languages have.
+Whatever is not prose is copied, one character at a time if need be. The patterns here only say what belongs together.
+The page's JavaScript takes them as they are, so they use only what both languages have.
 """
 
-from collections import Counter
-from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import regex
 
-from nmt.text import evenly
-from nmt.text.languages import SCRIPTS, UNSPACED, letter_pattern, letters_of
+from nmt.text.alphabet import Alphabet
+from nmt.text.languages import UNSPACED, letters_of
 
 # A model that was trained with them reads one of these in a span's place. Unicode keeps them for programs' own use.
-PLACEHOLDERS = "".join(map(chr, range(0xFDD0, 0xFDD8)))
+WORD_PLACEHOLDERS = "".join(map(chr, range(0xFDD0, 0xFDD8)))
+NUMBER_PLACEHOLDERS = "".join(
+    map(chr, range(0xFDD8, 0xFDDC))
+)  # trained where numbers stand, so they have their grammar
+PLACEHOLDERS = WORD_PLACEHOLDERS + NUMBER_PLACEHOLDERS
 
-APOSTROPHES = "'’ʼ‘´`"
-QUOTES = '"“”„«»'
+AS_LETTER = "ʼ"  # a letter of no script, which masks a sign that a language spells with
 
-_NAME = r"[\p{sc=Latn}0-9_\-]"
-_ENDING = (
-    r"(?!ra\b|na\b|ssa\b)[a-z][a-z0-9]{1,5}|JPE?G|PNG|PDF|DOCX?|XLSX?|TXT|CSV|ZIP|MP[34]"  # not sig.ra or dott.ssa
+_MARKS = r"\U000f0000-\U000fffff\ufdef\x00"  # of a segment
+_IN_URL = rf"[^\s<>\"()。、，{_MARKS}]"
+_URL_TAIL = rf"(?:{_IN_URL}|\({_IN_URL}*\))*(?:(?![.,;:!?'*»”’\]]){_IN_URL}|\({_IN_URL}*\))"
+_IN_CODE = rf"(?:(?!{letters_of(*UNSPACED)})[\p{{L}}\p{{N}}\p{{M}}_=@\\|^~&#$%+*/:.?\-])"
+# What no word has: a sign between letters or before them, or a dot before an ending (but for sig.ra and dott.ssa).
+_NOT_A_WORD = (
+    r"[\p{L}\p{N}][_=@\\|^~&#$%+]+[\p{L}\p{N}]|(?<![\p{L}\p{N}])[@#\\$/]\.?\p{L}|:\\"
+    r"|[A-Za-z/][\p{L}\p{N}_]\.(?!ra\b|na\b|ssa\b)(?:[a-z][a-z0-9]{1,5}|[A-Z]{3,4})\b"
 )
-_IN_URL = r"(?:[^\s<>\"()。、，]|\([^\s()]*\))*(?:[^\s<>\"().,;:!?'*»”’\]。、，]|\([^\s()]*\))"
-_DIGITS = r"\d+(?:[.,:/\-–\xa0\u202f]\d+| \d{3}(?!\d))*"
+_DIGITS = r"\d+(?:[.,:/\p{Pd}\xa0\u202f]\d+| \d{3}(?!\d))*"
 SPAN = regex.compile(
     "|".join(
         [
-            rf"(?<![\p{{sc=Latn}}0-9._%+\-])[\p{{sc=Latn}}0-9._%+\-]+@{_NAME}+(?:\.{_NAME}+)+",
-            rf"(?<!\w)[A-Z]:\\(?:[^\\\n:*?\"<>|]{{1,60}}\\){{0,20}}{_IN_URL}",
-            rf"(?:[A-Za-z]{{2,10}}://|www\.|(?<![^\s(\"“«])(?:~|\.\.?)?/(?=[A-Za-z.][\w.\-]*[/.]\w)){_IN_URL}",
-            # A host's or a file's name, with any path.
-            rf"(?<![\w.@/\-])(?:{_NAME}{{1,60}}[./]){{0,12}}{_NAME}{{0,60}}[A-Za-z]{_NAME}\.(?:{_ENDING})\b(?:/{_IN_URL})?",
-            r"\$?\{\{[^{}]{0,80}\}\}|\$?\{[^{}]{0,80}\}|\[X\d+X\]|(?<!\w)[@#]\p{L}\w+(?:@\w+(?:\.\w+)+)?",
-            r"(?<!\d)%(?:(?:\([A-Za-z_]+\)|\d\$)?\d*(?:\.\d+)?[sdf](?![a-z])|\d(?!\d))",  # %s, %.2f, %1
-            r"</?[A-Za-z][A-Za-z0-9]*(?: [^<>]{0,200})?/?>|&#?[A-Za-z0-9]{2,8};|[\ufdd0-\ufdd7]",
-            r"\d{0,9}[¼-¾⅐-⅞]",
-            r"\+\d[\d \-]{6,20}\d",  # a telephone number
+            rf"(?:(?<![A-Za-z])[A-Za-z]{{2,10}}://|www\.){_URL_TAIL}",
+            rf"(?<!\w)[A-Z]:\\(?:[^\\\n:*?\"<>|{_MARKS}]{{1,60}}\\){{0,20}}{_URL_TAIL}",  # which may have spaces
+            # What a program fills in or reads: {{ name }}, {name}, [X1X], %s, %1, a tag, an entity.
+            rf"\$?\{{\{{[^{{}}{_MARKS}]*\}}\}}|\$?\{{[^{{}}{_MARKS}]*\}}|\[X\d+X\]",
+            r"(?<!\d)%(?:(?:\([A-Za-z_]+\)|\d\$)?\d*(?:\.\d+)?[sdf](?![a-z])|\d(?!\d))",
+            rf"</?[A-Za-z][A-Za-z0-9]*(?: [^<>{_MARKS}]*)?/?>|&#?[A-Za-z0-9]{{2,8}};",
+            rf"(?<!{_IN_CODE})(?={_IN_CODE}*?(?:{_NOT_A_WORD})){_IN_CODE}*(?=[\p{{L}}\p{{N}}\p{{M}}/]){_IN_CODE}",
             r"(?<!\w)(?:[A-Za-z]+-?(?<![a-z]-)\d|\d+[A-Z])[A-Za-z0-9]*(?:[.\-]\d+)*",  # A320, COVID-19, 3D
+            r"(?<roman>\b(?=[MDCLXVI]{2})M{0,3}(?:C[MD]|D?C{0,3})(?:X[CL]|L?X{0,3})(?:I[XV]|V?I{0,3})\b(?<=\w))",
+            r"\+\d[\d \-]{6,20}\d",  # a telephone number
             rf"(?<number>(?:(?<![^\s(])[\-−+±])?(?:\p{{Sc}}\s?{_DIGITS}|{_DIGITS}(?:\s?(?:[%‰]|°[CF]\b|\p{{Sc}}(?!\d)))?))",
         ]
     )
 )
+# Most sentences have only words and the commonest punctuation, and need no closer look.
+MAY_HAVE_SPAN = regex.compile(r"[^\p{L}\p{M} ,.!?'\-]|\.\w|[A-Z]{2}|[\p{Extended_Pictographic}\u20e3]")
 # Emoji and the marks of footnotes, which the model does not read at all.
 UNREAD = regex.compile(
     r"(?:\[\d{1,3}\]|[¹²³⁰-⁹]|[0-9#*]\ufe0f?\u20e3|[\p{Extended_Pictographic}\p{Regional_Indicator}]"
@@ -53,64 +59,32 @@ LETTER = rf"(?:(?!{letters_of(*UNSPACED)})[\p{{L}}\p{{M}}\u200c\u200d])"
 UNIT = regex.compile(rf"\d+|{LETTER}+|\S\p{{M}}*")
 OUTPUT_UNIT = regex.compile(rf"\d+|{LETTER}+(?:['’]{LETTER}+)*|\S\p{{M}}*")
 
-_OTHER_SCRIPTS = "other"
-_RARE_SCRIPT = 0.01  # of the letters
-_SAMPLE = 20_000  # sentences
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    is_number: bool = False
 
 
-class Alphabet(NamedTuple):
-    """What a model's training sources are written with."""
-
-    scripts: tuple[str, ...]
-    marks: str  # the apostrophes and quotation marks that they use, commonest first
-    keeps_numbers: bool = True  # whether their translations mostly write a number as they do
-
-    @classmethod
-    def of(cls, sources: Sequence[str], targets: Sequence[str] = ()) -> Self:
-        characters = Counter("".join(evenly(sources, _SAMPLE)))
-        scripts: Counter[str] = Counter()
-        for character, count in characters.items():
-            if character.isalpha():
-                scripts[next((x for x in SCRIPTS if letter_pattern(x).match(character)), _OTHER_SCRIPTS)] += count
-        marks = ""
-        for kind in (APOSTROPHES, QUOTES):
-            most = max(characters[mark] for mark in kind)
-            marks += "".join(mark for mark, count in characters.most_common() if mark in kind and count > most / 20)
-        pairs = zip(evenly(sources, _SAMPLE), evenly(targets, _SAMPLE), strict=False)
-        kept = [number in target for source, target in pairs for number in regex.findall(r"\d+", source)]
-        common = [script for script, count in scripts.items() if count >= _RARE_SCRIPT * scripts.total()]
-        return cls(tuple(sorted(common)), marks, len(kept) < 20 or sum(kept) >= len(kept) / 2)
-
-    def joined(self, other: Self) -> Self:
-        scripts, marks = sorted({*self.scripts, *other.scripts}), dict.fromkeys(self.marks + other.marks)
-        return type(self)(tuple(scripts), "".join(marks), self.keeps_numbers)
-
-    @property
-    def foreign(self) -> "regex.Pattern[str]":
-        """Matches a stretch of words in the scripts that it all but lacks."""
-        return _foreign(self.scripts)
+def with_spelling_masked(text: str, alphabet: Alphabet) -> str:
+    """Turns the signs and digits with which the language spells its words into letters, for the patterns here."""
+    return alphabet.in_words.sub(lambda signs: AS_LETTER * len(signs[0]), text) if alphabet.spelling else text
 
 
-@cache
-def _foreign(scripts: tuple[str, ...]) -> "regex.Pattern[str]":
-    known = {*scripts, *(("Hani", "Jpan", "Kore") if {"Jpan", "Kore"} & {*scripts} else ())}
-    letters = letters_of(*(known - {_OTHER_SCRIPTS}), "Zyyy", "Zinh")
-    among = letters_of(*SCRIPTS) if _OTHER_SCRIPTS in known else r"\p{L}"
-    word = rf"(?:(?!{letters})(?=\p{{L}}){among}\p{{M}}*)+"
-    return regex.compile(rf"{word}(?:[ '’\-.,&]{{1,3}}{word})*")
-
-
-def find_spans(text: str, alphabet: Alphabet, with_numbers: bool = True) -> list[tuple[int, int]]:
-    """Where each begins and ends, in order."""
-    spans = [match.span() for match in SPAN.finditer(text) if with_numbers or not match["number"]]
+def find_spans(text: str, alphabet: Alphabet) -> list[Span]:
+    """Returns the numbers, codes and foreign words, in order. In a text of capitals, DI or MIX is a word."""
+    masked = with_spelling_masked(text, alphabet)
+    found = SPAN.finditer(masked) if MAY_HAVE_SPAN.search(text) else ()
+    matches = [x for x in found if not (x["roman"] and text.isupper() and x[0].strip("IVX"))]
+    spans = [Span(*match.span(), bool(match["number"])) for match in matches]
     if alphabet.foreign.search(text):
-        masked = SPAN.sub(lambda match: "\0" * len(match[0]), text)
-        spans = sorted(spans + [match.span() for match in alphabet.foreign.finditer(masked)])
+        outside = SPAN.sub(lambda match: "\0" * len(match[0]), masked)
+        spans = sorted(spans + [Span(*match.span()) for match in alphabet.foreign.finditer(outside)])
     return spans
 
 
 def with_replaced(text: str, old: str, new: str) -> str | None:
-    """The first time that it stands as a whole, or None if it never does."""
+    """Replaces `old` the first time that it stands as a whole. Returns None if it never does."""
     start = -1
     while (start := text.find(old, start + 1)) >= 0:
         end = start + len(old)

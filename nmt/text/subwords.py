@@ -19,6 +19,7 @@ from nmt.messages import InputError, one_line
 from nmt.text import BOS, EOS, PAD, SYMBOLS, UNK
 from nmt.text.languages import UNSPACED, letters_of
 from nmt.text.normalize import ZERO_WIDTH_SPACE, invisible_in, visible
+from nmt.text.spans import PLACEHOLDERS
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +121,7 @@ class SubwordTokenizer:
 
         model, known = ModelProto.FromString(base64.b64decode(self._model)), set(self.vocabulary)
         last = min(piece.score for piece in model.pieces)
-        fresh = [piece for piece in learnt.vocabulary if piece not in known]
+        fresh = [piece for piece in learnt.vocabulary if piece not in known and piece not in PLACEHOLDERS]
         known.update(piece for piece in fresh if len(piece) == 1)
         for piece in fresh:  # in the order of merging; one whose halves are missing could never come about
             reachable = len(piece) == 1 or any({piece[:cut], piece[cut:]} <= known for cut in range(1, len(piece)))

@@ -10,11 +10,12 @@ import numpy as np
 
 from nmt.config.schema import TokenizerConfig, as_list
 from nmt.messages import InputError
-from nmt.text import EOS, PAD, SYMBOLS
+from nmt.text import EOS, PAD, SYMBOLS, UNK
+from nmt.text.alphabet import APOSTROPHES, NUMBER_OR_SIGN, QUOTES, Alphabet
 from nmt.text.languages import closest
 from nmt.text.pretrained import PretrainedTokenizer
-from nmt.text.spans import APOSTROPHES, PLACEHOLDERS, QUOTES, Alphabet
-from nmt.text.subwords import BYTES, OwnSubwordTokenizer, SubwordTokenizer
+from nmt.text.spans import PLACEHOLDERS
+from nmt.text.subwords import BYTES, SPACE, OwnSubwordTokenizer, SubwordTokenizer
 from nmt.text.words import WhitespaceTokenizer, WordTokenizer
 
 Tokenizer = WhitespaceTokenizer | SubwordTokenizer | PretrainedTokenizer
@@ -25,6 +26,7 @@ _KINDS: dict[str, Any] = {
     "sentencepiece": OwnSubwordTokenizer,
     "pretrained": PretrainedTokenizer,
 }
+_COMMON_CHARACTERS, _COMMON_WORDS = 40, 100  # among which a sign must be, to count as part of a language
 
 
 class Direction(NamedTuple):
@@ -97,21 +99,46 @@ class Tokenizers:
         return sides | ({"tags": list(self.tags)} if self.tags else {}) | several | {"alphabets": alphabets}
 
     def alphabet(self, to: str | None) -> Alphabet:
-        return self.alphabets.get(self.direction(to).target) or self._alphabet_of_vocabulary
+        """Returns what the model has learnt to read and to write, in its direction into that language."""
+        return self._completed_alphabets[self.direction(to).target]
 
     @cached_property
-    def _alphabet_of_vocabulary(self) -> Alphabet:
-        """The alphabet of a model from before format 3, which did not store one."""
-        pieces = [piece for piece in self.source.vocabulary[len(SYMBOLS) :] if piece not in BYTES]
-        marks = "".join(piece for piece in pieces if len(piece) == 1 and piece in APOSTROPHES + QUOTES)
-        return Alphabet(Alphabet.of(pieces).scripts, marks)
+    def _completed_alphabets(self) -> dict[str, Alphabet]:
+        """What an older model did not store about its alphabets is told from its vocabularies."""
+        completed = {}
+        for to in dict.fromkeys(direction.target for direction in self.directions):
+            if not (alphabet := self.alphabets.get(to)):
+                pieces = [piece for piece in self.source.vocabulary[len(SYMBOLS) :] if piece not in BYTES]
+                marks = "".join(piece for piece in pieces if len(piece) == 1 and piece in APOSTROPHES + QUOTES)
+                alphabet = Alphabet(Alphabet.of(pieces).scripts, marks)
+            if alphabet.spelling is None or self.source.name == "whitespace":
+                digits = "" if alphabet.keeps_numbers else "0123456789"
+                spelling, written = (_own_signs(side) for side in (self.source, self.target))
+                spelling, written = spelling + (alphabet.spelling or digits), written + (alphabet.written or digits)
+                alphabet = alphabet._replace(spelling=spelling, written=written)
+            completed[to] = alphabet
+        return completed
+
+    @cached_property
+    def source_characters(self) -> frozenset[str]:
+        """The characters that the source's vocabulary spells without bytes."""
+        return frozenset("".join(piece for piece in self.source.vocabulary[len(SYMBOLS) :] if piece not in BYTES))
+
+    def knows(self, text: str, most_pieces: int) -> bool:
+        """Whether the model reads the text in so few pieces, which means that it has often seen it."""
+        ids = [index for index in self.source.encode(text) if self.source.vocabulary[index] != SPACE]
+        return len(ids) <= most_pieces and not any(x == UNK or self.source.vocabulary[x] in BYTES for x in ids)
+
+    @cached_property
+    def placeholder_characters(self) -> str:
+        """The placeholders that the model has. One from before checkpoint format 4 has none for numbers."""
+        return "".join(x for x in PLACEHOLDERS if x in self.source.vocabulary and x in self.target.vocabulary)
 
     @cached_property
     def placeholders(self) -> tuple[list[int], list[int]]:
         """The placeholders' ids on each side, if there are any."""
         source, target = (
-            [side.vocabulary.index(x) for x in PLACEHOLDERS] if PLACEHOLDERS[0] in side.vocabulary else []
-            for side in (self.source, self.target)
+            list(map(side.vocabulary.index, self.placeholder_characters)) for side in (self.source, self.target)
         )
         return source, target
 
@@ -153,6 +180,18 @@ class Tokenizers:
         if isinstance(self.source, PretrainedTokenizer):
             return self.source.steering_ids(source or direction.source, direction.target) + ids
         return ids
+
+
+def _own_signs(tokenizer: Tokenizer) -> str:
+    """Returns the signs and digits that are as common as letters. A vocabulary lists its commonest entries first."""
+    entries = [piece for piece in tokenizer.vocabulary[len(SYMBOLS) :] if piece not in (*PLACEHOLDERS, SPACE)]
+    if tokenizer.name == "whitespace":  # its text has been prepared, and may have any sign in a token such as &apos;
+        return "".join(sorted({x for x in NUMBER_OR_SIGN.findall("".join(entries)) if not x.isdecimal()}))
+    if tokenizer.name == "word":
+        common = [word for word in entries[:_COMMON_WORDS] if not word.isdecimal()]
+    else:
+        common = [piece for piece in entries if len(piece) == 1][:_COMMON_CHARACTERS]
+    return "".join(sorted({x for found in NUMBER_OR_SIGN.findall(" ".join(common)) for x in found}))
 
 
 def _restore(name: str, **arguments: Any) -> Tokenizer:

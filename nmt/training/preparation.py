@@ -20,6 +20,7 @@ from nmt.experiments.shared_work import once
 from nmt.inference.checkpoint import Provenance
 from nmt.inference.devices import trains_on_gpu
 from nmt.messages import InputError, counted
+from nmt.text.spans import PLACEHOLDERS
 from nmt.text.subwords import SubwordTokenizer
 from nmt.text.tokenizers import Sequences, Tokenizers
 from nmt.training.batches import TrainingPairs
@@ -102,8 +103,8 @@ def digest_of(seen: Seen) -> bytes:
 def _encode(
     config: Config, dataset: Dataset, start: Start | None
 ) -> tuple[list[Part], Tokenizers, TrainingPairs, Seen]:
-    has_placeholders = bool(start.tokenizers.placeholders[0]) if start else config.tokenizer.has_pieces
-    parts = with_derived_parts(dataset.parts, config.data, has_placeholders)
+    placeholders = start.tokenizers.placeholder_characters if start else PLACEHOLDERS * config.tokenizer.has_pieces
+    parts = with_derived_parts(dataset.parts, config.data, placeholders)
     if not start:
         tokenizers = with_tags_of(parts, learn_tokenizers(config, parts))
     elif start.may_grow:

@@ -7,8 +7,8 @@ from nmt.config.parsing import Flag
 from nmt.config.schema import Config
 from nmt.corpus.mixture import Part
 from nmt.messages import counted
+from nmt.text.alphabet import Alphabet
 from nmt.text.pretrained import PretrainedTokenizer
-from nmt.text.spans import Alphabet
 from nmt.text.tokenizers import Tokenizers
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def learn_tokenizers(config: Config, parts: list[Part]) -> Tokenizers:
 def with_tags_of(parts: list[Part], tokenizers: Tokenizers) -> Tokenizers:
     """Adds the tags of these parts' directions and corpora, and the alphabets of their sources."""
     directions = [part.direction for part in parts]
-    alphabets = dict(tokenizers.alphabets)
+    alphabets = {to: tokenizers.alphabet(to) for to in tokenizers.alphabets}
     for direction in dict.fromkeys(directions):
         first = next(part.corpus for part in parts if part.direction == direction)
         alphabet = Alphabet.of(first.sources, first.targets)

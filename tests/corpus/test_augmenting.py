@@ -6,7 +6,7 @@ import pytest
 
 from nmt.corpus.made_up import pairs_with_names, share_with_names
 from nmt.corpus.pairs import Corpus
-from nmt.text.spans import Alphabet
+from nmt.text.alphabet import Alphabet
 
 
 def corpus_of(*pairs):

@@ -2,7 +2,9 @@
 
 import json
 import os
+import random
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,9 +12,15 @@ import pytest
 from nmt import InputError, Translator
 from nmt.corpus.downloads import DEMO, fetch
 from nmt.deploy.web_page import RUNTIME_SHA256, RUNTIME_URL, _for_javascript
+from nmt.documents.checking import fault_in
+from nmt.documents.protecting import Protector
+from nmt.documents.restoring import restored
 from nmt.documents.sentences import sentence_end
+from tests.documents.stand_ins import scrambled, translated
 from tests.documents.test_formats import AS_PEOPLE_TYPE, SUBTITLES
+from tests.documents.test_properties import SCRAPS, TO_KEEP, WORDS
 from tests.documents.test_sentences import SPLIT
+from tests.documents.test_spans import SPANS
 from tests.support import call, lines_of, train, typed_into, write_pairs
 
 AWKWARD = [
@@ -75,15 +83,59 @@ def test_the_page_gives_the_python_exports_translations(page, settings):
         page.wait_for_selector(f"text=Close {name}")
         assert downloaded(page, "#download").read_bytes() == Path(f"python-{name}").read_bytes()
     page.click("#close")
+    assert "Permission is hereby granted" in page.text_content("#licence")
+    assert_same_rules(page, translator)
     if len(translator.directions) > 1:
         work_on(page.context.browser, translator)
-        model = json.loads(page.text_content("#model"))
-        cases = [(_for_javascript(sentence_end(language)), "".join(sentences)) for language, sentences in SPLIT]
-        split = f"""([given, cases]) => {{ {model["worker"]}
-            ({{ patterns, constants }} = given);
-            for (const name in patterns) patterns[name] = new RegExp(patterns[name], "gu");
-            return cases.map(([end, text]) => splitSentences(text, new RegExp(end, "gu"))); }}"""
-        assert page.evaluate(split, [model["settings"], cases]) == [sentences for _, sentences in SPLIT]
+
+
+def assert_same_rules(page, translator):
+    """Holds both languages to one table of cases, in which a model that scrambles, drops and invents is played back."""
+    rng, tokenizers = random.Random(0), translator._engine.tokenizers
+    protector = Protector(tokenizers, None, translator._resources.glossary(tokenizers.directions[0]))
+    lines = [" ".join(rng.choices(WORDS * 3 + TO_KEEP + SPANS + SCRAPS, k=rng.randint(1, 9))) for _ in range(150)]
+    files = [("a.txt", text) for text in (*AWKWARD, *lines, *("".join(sentences) for _, sentences in SPLIT))]
+    files += [("a.vtt", f"WEBVTT\n\n00:01.000 --> 00:02.000\n{line.replace('-->', '')}") for line in lines[:50]]
+    files += [(name, text) for name, text, _ in AS_PEOPLE_TYPE if name[2:] not in ("md", "html")]
+    cases, expected = [], []
+    for name, text in files:
+        played, results = [], []
+
+        def translate(marked, played=played, results=results):
+            if (sentence := protector.in_document(marked, aligned=True)).copied is not None:
+                return marked
+            words, attention = scrambled(sentence.read, rng)
+            played.append((words, attention.tolist()))
+            results.append([sentence.read, fault_in(" ".join(words), sentence)])
+            known = partial(tokenizers.knows, most_pieces=2)
+            return restored(sentence, " ".join(words), sentence.read.split(), words, attention, known).text
+
+        expected.append([text, translated(name, text, translate)[0].decode(), results])
+        cases.append((name, text, played))
+    model = json.loads(page.text_content("#model"))
+    script = f"""([given, cases, ends]) => {{ {model["worker"]}
+        configure(given);
+        const direction = settings.directions.en;
+        return [cases.map(([name, text, played]) => {{
+          const {{ segments, write }} = (name === "a.txt" ? textDocument : subtitleDocument)(text, name === "a.vtt");
+          const results = [];
+          function translate(marked) {{
+            const sentence = protect(marked, direction, source);
+            if (sentence.copied) return marked;
+            const [words, attention] = played.shift() ?? [[], []];
+            results.push([sentence.read, faultIn(words.join(" "), sentence)]);
+            return textOf(restored(sentence, words.join(" "), sentence.read.split(" "), words, attention, source));
+          }}
+          return [text, write(segments.map((segment) => {{
+            const pieces = splitParagraph(segment, direction.sentenceEnd, (part) => size(part) > 400, () => false);
+            const translations = pieces.filter((piece) => piece.text).map((piece) => translate(piece.text));
+            return assembled(pieces, () => translations.shift());
+          }})), results];
+        }}), ends.map(([end, text]) => splitSentences(text, new RegExp(end, "gu")))]; }}"""
+    ends = [(_for_javascript(sentence_end(language)), "".join(sentences)) for language, sentences in SPLIT]
+    found, split = page.evaluate(script, [model["settings"], cases, ends])
+    assert [pair for pair in zip(found, expected, strict=True) if pair[0] != pair[1]] == []
+    assert split == [sentences for _, sentences in SPLIT]
 
 
 def downloaded(page, button):
@@ -100,7 +152,7 @@ def work_on(browser, translator):
     _, *others = translator.translate_n_best([sentence], 4, beam_size=4)[0]
     typed_into(page, f"{sentence} {sentence}")
     (first, second), (expected,) = page.locator("#rows li").all(), translator.translate_n_best([sentence])[0]
-    assert f"expect chrF {expected.confidence:.0f}" in first.inner_text() and "doubtful" in first.get_attribute("class")
+    assert expected.doubt in first.inner_text() and "doubtful" in first.get_attribute("class")
     first.locator(".target .word").first.tap()
     assert first.locator(".source .lit").count() == 1
     second.locator(".source").press("ArrowRight")

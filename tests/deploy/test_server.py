@@ -18,6 +18,7 @@ from nmt.corpus.identify import likeliest_languages
 from nmt.deploy import batching, server
 from nmt.deploy.catalog import Catalog
 from nmt.deploy.server import MOST_BYTES, MOST_CHARACTERS, build_app
+from nmt.documents.segments import Segment
 from nmt.inference.documents import DocumentTranslator
 from nmt.inference.loading import load_models
 from tests.support import call, reversal_pairs, start, typed_into, wait_for, write_pairs
@@ -220,3 +221,37 @@ def test_a_language_without_a_model_is_refused_and_not_sent_back_as_translated(p
 def test_a_glossary_without_a_header_is_turned_round_for_a_model_of_the_reverse_direction(exported):
     glossary = write_pairs(Path("terms.tsv"), [("xx", "yy")])
     assert load_models([exported]).resources([glossary], (), target_first=True).pairs("glossary") == [("yy", "xx")]
+
+
+def test_large_uploads_hold_up_nobody_and_stop_when_their_clients_leave(port, monkeypatch):
+    reading, stopped = threading.Event(), []
+
+    def endless(*_, **__):
+        reading.set()
+        try:
+            while True:
+                Segment()
+                time.sleep(0.01)
+        finally:
+            stopped.append(True)
+
+    monkeypatch.setattr(server, "open_document", endless)
+    body = json.dumps({"source": "hch", "target": "tar", "name": "a.txt", "data": "YSBh" * 30_000})
+    clients = [HTTPConnection("127.0.0.1", port) for _ in range(8)]
+    for client in clients:
+        client.request("POST", "/page/read", body, {"Content-Type": "application/json"})
+    wait_for(reading.is_set)
+    assert post(port, q="<p>ba ca</p>", format="html")[1]["translatedText"].startswith("<p>") and not stopped
+    for client in clients:
+        client.close()
+    monkeypatch.undo()
+    assert post(port, "/page/read", body)[0] == 200 and stopped
+
+
+def test_a_client_is_not_told_where_a_missing_glossary_was(exported):
+    glossary = write_pairs(Path("terms.tsv"), [("ba", "Term")])
+    server = start("serve", exported, "--port", "0", "--glossary", glossary)
+    port = int(next(line for line in server.stdout if "http://" in line).rpartition(":")[2])
+    glossary.unlink()
+    status, answer = post(port, q="ba ca")
+    assert status == 500 and "glossary" in answer["error"] and "terms.tsv" not in answer["error"]

@@ -1,7 +1,5 @@
 """Files in and out, read back by other libraries. In place of a model, each sentence is put into capitals."""
 
-import io
-import subprocess
 import zipfile
 from pathlib import Path
 
@@ -9,16 +7,12 @@ import docx
 import lxml.html
 import pysubs2
 import pytest
-from docx.oxml import parse_xml
-from docx.oxml.ns import nsdecls
 from markdown_it import MarkdownIt
 
 from nmt import Translator
 from nmt.documents import word
-from nmt.documents.formats import open_document
-from nmt.documents.markup import plain
-from nmt.documents.sentences import assembled, split_paragraph
-from nmt.inference.documents import sentences_in
+from tests.documents.stand_ins import scrambling, translated, view
+from tests.documents.test_word import letter
 from tests.support import call
 
 MARKDOWN = """---
@@ -59,12 +53,7 @@ SUBTITLES = {
 
 
 def shouted(name, data):
-    """The file, and the sentences that were translated."""
-    document = open_document(name, data if isinstance(data, bytes) else data.encode())
-    paragraphs = [split_paragraph(text, "it", lambda _: False, lambda _: False) for text in document.paragraphs]
-    sentences = [sentence.text for sentence in sentences_in(paragraphs)]
-    translations = map(str.upper, sentences)
-    return document.write([assembled(pieces, translations) for pieces in paragraphs], "en"), list(map(plain, sentences))
+    return translated(name, data)[:2]
 
 
 def skeleton(html):
@@ -80,14 +69,14 @@ def test_markdown_keeps_its_structure_and_a_wrapped_sentence_is_one():
     assert sentences[:3] == [
         "Il mio libro",
         "Questo è molto importante per il libro.",
-        "Apri `config.yaml` e [nome] ora.",
+        "Apri `config.yaml` e nome ora.",
     ]
     assert sentences[3:] == ["Nome", "Colore", "Il gatto", "nero", "Compra il pane.", "Citato"]
     before, after = (MarkdownIt().enable("table").render(text) for text in (MARKDOWN, output.decode()))
     assert (
         skeleton(before) == skeleton(after)
         and b"- [ ] COMPRA" in output
-        and output.count(b"\n") == MARKDOWN.count("\n")
+        and MARKDOWN[MARKDOWN.index("    resta") : MARKDOWN.index("| Nome")] in output.decode()
     )
 
 
@@ -101,12 +90,12 @@ def test_plain_text_joins_wrapped_lines_but_not_a_list():
 
 def test_html_changes_only_what_people_read():
     output, sentences = shouted("a.html", HTML)
-    assert sentences == ["Il titolo", "Il gatto nero è qui & ls -l.", "Ecco ", "Uno", "Due", 'Un "cane"']
+    assert sentences == ["Il titolo", "Il gatto nero è qui & ls -l.", "Ecco", 'Un "cane"', "Uno", "Due"]
     tree = lxml.html.fromstring(output.decode())
     assert skeleton(output.decode()) == skeleton(HTML) and tree.findtext(".//b") == "NERO" and tree.get("lang") == "en"
-    assert tree.find(".//img").get("alt") == 'UN "CANE"' and b"<p translate=no>Resta" in output
+    assert tree.find(".//img").get("alt") == 'UN "CANE"' and b'<p translate="no">Resta' in output
     old = shouted("a.html", '<meta charset="windows-1252"><p>però €'.encode("cp1252"))[0]
-    assert old.decode("cp1252").endswith("PERÒ €")
+    assert old.decode() == '<meta charset="utf-8"><p>PERÒ €</p>'
 
 
 @pytest.mark.parametrize(
@@ -120,56 +109,6 @@ def test_subtitles_keep_their_timings_and_a_sentence_over_cues_is_one(name, firs
     assert all(
         output.decode().count(kept) == SUBTITLES[name].count(kept) for kept in ("\r", "<v Anna>", "&amp;", "resta")
     )
-
-
-def letter():
-    document = docx.Document()
-    document.add_heading("ba ca da")
-    paragraph = document.add_paragraph("ba c")
-    paragraph.add_run("a ")
-    paragraph.add_run("da fa. Ga").bold = True
-    paragraph.add_run(" ha la ba ca\tla ma ")
-    underlined = '<w:r><w:rPr><w:u w:val="single"/></w:rPr><w:t>ha</w:t></w:r>'
-    link = f'<w:hyperlink {nsdecls("w")} w:anchor="a">{underlined}</w:hyperlink>'
-    paragraph._p.append(parse_xml(link))
-    stages = [f'<w:fldChar w:fldCharType="{stage}"/>' for stage in ("begin", "separate", "end")]
-    footer = document.sections[0].footer.paragraphs[0]
-    footer.add_run("ga ")
-    for inner in (stages[0], "<w:instrText>PAGE</w:instrText>", stages[1], "<w:t>1</w:t>", stages[2]):
-        footer._p.append(parse_xml(f"<w:r {nsdecls('w')}>{inner}</w:r>"))
-    document.add_table(1, 1).cell(0, 0).text = "fa ga ha"
-    document.save(contents := io.BytesIO())
-    return contents.getvalue()
-
-
-def test_word_keeps_styles_links_fields_and_tables():
-    output, sentences = shouted("a.docx", letter())
-    assert sentences == ["ba ca da", "ba ca da fa.", "Ga ha la ba ca", "la ma ha", "fa ga ha", "ga 1"]
-    document = docx.Document(io.BytesIO(output))
-    heading, paragraph = document.paragraphs
-    assert (heading.style.name, paragraph.text) == ("Heading 1", "BA CA DA FA. GA HA LA BA CA\tLA MA HA")
-    assert [run.text for run in paragraph.runs if run.bold] == ["DA FA. GA"] and paragraph.hyperlinks[0].runs[
-        0
-    ].underline
-    footer = document.sections[0].footer.paragraphs[0]._p
-    assert [x.tag.split("}")[1] for x in footer.xpath("w:r/*")] == [
-        "t",
-        "fldChar",
-        "instrText",
-        "fldChar",
-        "t",
-        "fldChar",
-    ]
-    assert document.tables[0].cell(0, 0).text == "FA GA HA"
-
-
-@pytest.mark.heavy
-def test_libreoffice_reads_a_translated_word_file(both_ways):
-    Path("in.docx").write_bytes(letter())
-    translator = Translator.load(both_ways)
-    translator.translate_file("in.docx", "out.docx")
-    subprocess.run(["soffice", "--headless", "--convert-to", "txt:Text", "out.docx"], check=True, capture_output=True)
-    assert translator.translate(["fa ga ha"])[0] in Path("out.txt").read_text()
 
 
 def test_the_command_writes_the_file_and_lists_what_to_check(barely_trained, capsys):
@@ -224,7 +163,7 @@ AS_PEOPLE_TYPE = [
         ["Nome", "Colore", "uno", "due", "nero"],
     ),
     ("a.html", "<span>Ho fame.</span><span>Dove sei?<sup>1</sup> Qui.</span>", ["Ho fame.", "Dove sei?1", "Qui."]),
-    ("a.html", "<nav><a>Casa</a><a>Libri</a> | <a>Chi siamo</a></nav>", ["Casa", "Libri", "| Chi siamo"]),
+    ("a.html", "<nav><a>Casa</a><a>Libri</a> | <a>Chi siamo</a></nav>", ["Casa", "Libri", "Chi siamo"]),
     (
         "a.srt",
         cues("[musica]", "dove sei?", "♪ uno ♪", "♪ due ♪", "— Ho fame\n— Anch'io", "MARCO: Sì."),
@@ -233,10 +172,45 @@ AS_PEOPLE_TYPE = [
     (
         "a.srt",
         cues("Ho fame", "Il cane", "è nero", "Dove sei").replace("\n\n", "\n"),
-        ["Ho fame", "Il cane è nero", "Dove sei"],
+        ["Ho fame", "Il cane", "è nero", "Dove sei"],
     ),
     ("a.srt", cues("Ho visto", "Tom.\n\nDove sei?"), ["Ho visto Tom.", "Dove sei?"]),
     ("a.vtt", "WEBVTT\n\n00:01.000 --> 00:02.000\n \nho fame\n\nNOTE resta", ["ho fame"]),
+    (
+        "a.srt",
+        cues("lui dorme", "lei mangia", "noi no", "voi sì", "io rido."),
+        ["lui dorme", "lei mangia", "noi no", "voi sì", "io rido."],
+    ),
+    (
+        "a.srt",
+        cues("Ho sete.\\NLei no.", ">> Vieni\n>> Resta", "[Tom] Ecco."),
+        ["Ho sete.", "Lei no.", "Vieni", "Resta", "Ecco."],
+    ),
+    (
+        "a.vtt",
+        "WEBVTT\n\n00:01.000 --> 00:02.000\nlui<00:01.500><c> ride</c>\n\n"
+        "00:02.000 --> 00:03.000\nlui ride\nl&#39;ho visto",
+        ["lui ride", "lui ride", "l'ho visto"],
+    ),
+    ("a.txt", "|Uno|Due|\nCasa | Libri\nNome: ______", ["Uno", "Due", "Casa", "Libri", "Nome: ______"]),
+    (
+        "a.md",
+        '!!! note "Il cane"\n\n    Dorme.\n\n:::tip\nChiudi.\n:::\n\n!!! warning\n\n    Apri.',
+        ["Il cane", "Dorme.", "Chiudi.", "Apri."],
+    ),
+    ("a.md", '{{< foto titolo="a b" >}}\n\n{% highlight c %}\nuno\n\ndue\n{% endhighlight %}\n# Tre {#a}', ["Tre"]),
+    (
+        "a.md",
+        f"---\n# nota\na: b\n---\nEcco ![La casa](data:{'x' * 9000}) qui[^1].\n\n[^1]: Nota",
+        ["Ecco", "La casa", "qui.", "Nota"],
+    ),
+    (
+        "a.md",
+        "<div align=center>\n<b>Uno</b> &amp; due\n<pre>resta</pre></div>\n\nTre <kbd>a</kbd>",
+        ["Uno & due", "Tre a"],
+    ),
+    ("a.html", "<p>Il <ruby>gatto<rp>(</rp><rt>gat</rt></ruby> e il <label>cane</label>.", ["Il gatto e il cane."]),
+    ("a.html", "<li translate=no>Uno<li>Due<img translate=no alt=Tre><a data-a=\"<i alt='Sei'>\"></a>", ["Due"]),
 ]
 
 
@@ -246,20 +220,74 @@ def test_each_sentence_of_a_file_as_people_type_it_is_translated_on_its_own(name
     assert sentences == expected and output.count(b"\n") == text.count("\n")
 
 
-def test_a_page_break_ends_a_sentence_and_a_blank_to_fill_in_stays_underlined():
-    document = docx.Document()
-    paragraph = document.add_paragraph("Ho fame")
-    paragraph.add_run().add_break(docx.enum.text.WD_BREAK.PAGE)
-    paragraph.add_run("Firma del padre: ")
-    paragraph.add_run("\t\t").underline = True
-    document.save(contents := io.BytesIO())
-    output, sentences = shouted("a.docx", contents.getvalue())
-    (paragraph,) = docx.Document(io.BytesIO(output)).paragraphs
-    assert sentences == ["Ho fame", "Firma del padre: "] and len(paragraph._p.xpath("w:r/w:br[@w:type='page']")) == 1
-    assert "".join(run.text for run in paragraph.runs if run.underline) == "\t\t"
-
-
-def test_a_page_is_read_as_browsers_read_it_and_written_as_it_declares():
+def test_a_page_is_read_as_browsers_read_it_and_written_in_utf8():
     assert shouted("a.html", '<meta charset="iso-8859-1">l’euro €'.encode("cp1252"))[1] == ["l’euro €"]
-    document = open_document("a.html", '<meta charset="utf-8">però'.encode("cp1252"), "cp1252")
-    assert document.write(document.paragraphs, None).decode().endswith("però")
+    assert translated("a.html", '<meta charset="utf-8">però'.encode("cp1252"), encoding="cp1252")[0].endswith(
+        "Ò".encode()
+    )
+    assert shouted("a.srt", cues("Però.").encode("utf-16"))[0] == cues("PERÒ.").encode("utf-8-sig")
+
+
+@pytest.mark.parametrize(
+    "name, text, expected",
+    [
+        (
+            "a.md",
+            "Non \\<b>qui\\</b>, \\*mai\\* &lt;i&gt;.\n\n1986\\. Un anno",
+            "NON \\<B>QUI\\</B>, \\*MAI\\* \\<I>.\n\n1986\\. UN ANNO",
+        ),
+        (
+            "a.md",
+            "Leggi [il libro][] e [me].\n\n[il libro]: a\n[me]: b",
+            "LEGGI [IL LIBRO][il libro] E [ME][me].\n\n[il libro]: a\n[me]: b",
+        ),
+        ("a.md", "> Uno.\\\n> **Due *tre***\n\n* a  \r\n  b\n*\n", "> UNO.\\\n> **DUE *TRE***\n\n* A  \r\n  B\n*\n"),
+        ("a.md", "| a \\| b `c\\|d` | e |\n|-|-|", "| A \\| B `c\\|d` | E |\n|-|-|"),
+        ("a.html", "<p>Dì <i lang=shp>jakon</i>.", '<p>DÌ <i lang="shp">jakon</i>.</p>'),
+        (
+            "a.html",
+            "<select><option>rosso</select><input type=submit value=Vai>",
+            '<select><option value="rosso">ROSSO</option></select><input type="submit" value="VAI">',
+        ),
+        ("a.html", "<p  class=a>12 <code>ls</code>", "<p  class=a>12 <code>ls</code>"),
+    ],
+)
+def test_markup_stays_markup_and_text_stays_text(name, text, expected):
+    assert shouted(name, text)[0].decode() == expected
+
+
+def test_links_follow_the_headings_that_they_lead_to():
+    text = "[Qui](#la-casa), [lì][a]\n\n# La casa\n\n# La casa\n\n[a]: #la-casa-1"
+    output = translated("a.md", text, lambda x: x.replace("La casa", "The house"))[0].decode()
+    assert output == "[Qui](#the-house), [lì][a]\n\n# The house\n\n# The house\n\n[a]: #the-house-1"
+
+
+def test_emphasis_that_asterisks_cannot_write_becomes_a_tag():
+    assert translated("a.md", "a *b* c", lambda x: x.replace(" ", "").replace("b", '"b"'))[0] == b'a<em>"b"</em>c'
+
+
+def test_a_page_gets_the_direction_of_its_new_language_and_names_what_stays():
+    page = '<html lang="it"><p>Casa <i lang="de">Haus</i><input type="submit" name="a" value="Vai">'
+    there, _, note = translated("a.html", page, lambda x: x.replace("Casa", "البيت الكبير"), "ar")
+    assert b'<html lang="ar" dir="rtl">' in there and b'value="Vai"' in there
+    assert note == "Left untranslated: 1 foreign-language passage, 1 named submit button"
+    assert b'<html lang="en" dir="ltr">' in translated("a.html", there, lambda x: x.replace("البيت الكبير", "House"))[0]
+
+
+def test_no_word_is_said_twice_to_fill_the_cues():
+    output = translated("a.srt", cues("Io", "ne", "ho", "42."), lambda _: "Got 42.")[0]
+    assert view("a.srt", output)[1].replace("\u200b", "").split() == ["Got", "42."] and output.count(b"-->") == 4
+
+
+@pytest.mark.parametrize("text", ["<![foo]>a", "<b>" * 1100 + "a", "a &#" + "1" * 5000, '<meta charset="idna">a'])
+@pytest.mark.parametrize("name", ["a.html", "a.md", "a.txt", "a.vtt"])
+def test_odd_markup_gives_a_result(name, text):
+    cue = "WEBVTT\n\n00:01.000 --> 00:02.000\n" * (name == "a.vtt")
+    assert translated(name, cue + text, scrambling(0))[0]
+
+
+def test_a_private_output_stays_private(trained):
+    Path("in.txt").write_text("ba ca")
+    Path("out.txt").touch(0o600)
+    Translator.load(trained).translate_file("in.txt", "out.txt")
+    assert Path("out.txt").stat().st_mode & 0o777 == 0o600 and Path("out.txt").read_text()

@@ -1,6 +1,7 @@
 """Spans, terms and the memory: what a model reads, and what is guaranteed of its output."""
 
 import json
+import random
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,14 +12,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nmt import Translator
-from nmt.corpus.made_up import word_translations
 from nmt.corpus.pairs import Corpus
+from nmt.corpus.placeholders import pairs_with_placeholders, word_translations
+from nmt.documents.checking import fault_in
 from nmt.documents.glossary import Glossary
-from nmt.documents.lines import text_document
-from nmt.documents.markup import CLOSE, MARK, OPEN, kind_and_number
+from nmt.documents.plain_text import text_document
 from nmt.documents.protecting import Protector
 from nmt.documents.restoring import restored
-from nmt.text.spans import PLACEHOLDERS, Alphabet
+from nmt.documents.segments import CLOSE, MARK, OPEN, kind_and_number
+from nmt.inference import engine
+from nmt.text.alphabet import Alphabet
+from nmt.text.spans import NUMBER_PLACEHOLDERS, PLACEHOLDERS
 from tests.support import call, finish, lines_of, read_json, reversal_pairs, start, write_pairs
 
 SPANS = ["https://example.org/a_(b)?x=1.&y=2", "a.b@example.org", "{name}", "{{ n }}", "%(count)d", "18:30", "12.450"]
@@ -27,11 +31,13 @@ SPANS += ["120 €", "-64", "/usr/local/bin", "docs/libro.md", r"C:\Dati\a.txt",
 SPANS += ["josé@posta.it", "perché.docx", "Foto.JPG", "1½", r"C:\Program Files\Mio Programma\a.txt", "Где ключи"]
 
 
-def protector(placeholders=False, terms=(), marks="'\""):
+def protector(placeholders=False, terms=(), marks="'\"", spelling="", written=""):
     tokenizers = SimpleNamespace(
-        alphabet=lambda _: Alphabet(("Latn",), marks),
-        placeholders=([4] * placeholders, []),
-        source=SimpleNamespace(encode=lambda word: [0] if word in ("Tom", "casa") else [0, 0, 0]),
+        alphabet=lambda _: Alphabet(("Latn",), marks, True, "", spelling, written),
+        placeholder_characters=PLACEHOLDERS * placeholders,
+        source=SimpleNamespace(name="subword", encode=lambda word: [0] if word == "Tom" else [0, 0, 0]),
+        source_characters=set(".,?!:-"),
+        knows=lambda word, _: word in ("casa", "due", "Dieci", "2"),
     )
     return Protector(tokenizers, None, Glossary(terms))
 
@@ -39,16 +45,18 @@ def protector(placeholders=False, terms=(), marks="'\""):
 def through(text, output, sources=None, **settings):
     """`sources` has, for each word of the `output`, the word of the model's input that it attends to."""
     document = text_document(text)
-    sentence = protector(**settings).in_document(document.paragraphs[0])
+    sentence = protector(**settings).in_document(document.segments[0])
     read, written = sentence.read.split(), output.split()
     attention = np.eye(len(read))[sources or np.minimum(range(len(written)), len(read) - 1)]
-    return document.write([restored(sentence, output, read, written, attention).text], None).decode()
+    return document.write([restored(sentence, output, read, written, attention, "Dieci due".count).text], None).decode()
 
 
 @pytest.mark.parametrize("span", SPANS)
 def test_a_span_is_protected_whole(span):
-    assert protector().in_document(f"Vedi {span}, ora").read == "Vedi 10, ora"
-    assert protector(placeholders=True).sentence(f"Vedi {span}.").read == f"Vedi {PLACEHOLDERS[0]}."
+    assert protector().in_document(f"Vedi {span}, ora!").read == "Vedi 10, ora!"
+    assert protector(placeholders=True).sentence(f"Vedi {span}.").read in (
+        f"Vedi {x[0]}." for x in (PLACEHOLDERS, NUMBER_PLACEHOLDERS)
+    )
 
 
 @pytest.mark.parametrize(
@@ -70,10 +78,64 @@ def test_a_span_is_protected_whole(span):
         ("«Ho fame.»", "I'm hungry.", None, "«I'm hungry.»"),
         ("Disse “ciao” a Tom", 'He said "hi" to Tom', [0, 0, 1, 2, 3], "He said “hi” to Tom"),
         ("NON APRIRE esempio.it", "Don't open 10", None, "DON'T OPEN esempio.it"),
+        ("Prendi due pillole ogni 2 ore", "Take 2 pills every 2 hours", None, "Take 2 pills every 2 hours"),
+        ("Tom ha < 18 anni", "Tom is 10 years old", None, "Tom is < 18 years old"),
+        ("Il pane costa 5‑10 euro", "Bread costs 10 3 euros", [1, 2, 3, 3, 4], "Bread costs 5‑10 euros"),
+        ("Il gatto dorme", "The <cat \ufffd 3 sleeps", [0, 1, 1, 1, 2], "The cat sleeps"),
+        ("Papa Giovanni XXIII", "Pope John 10", None, "Pope John XXIII"),
+        ("Nome: ________", "Name.", None, "Name ________"),
+        ("☐ Sì → no", "Yes no", None, "☐ Yes → no"),
+        ("\\v 1 Tom dorme.", "Tom sleeps.", None, "\\v 1 Tom sleeps."),
+        (
+            "Il gatto (nero) dorme; io no",
+            "The black cat sleeps , I don't",
+            [0, 2, 1, 3, 3, 4, 5],
+            "The (black) cat sleeps ; I don't",
+        ),
     ],
 )
 def test_spans_and_marks_go_where_the_model_put_their_words(text, output, sources, expected):
     assert through(text, output, sources) == expected
+
+
+def test_the_corpus_says_what_a_word_is():
+    pairs = [(f"ye7 m+k+ {x} (a)", f"good {x} (a) 3월") for x in range(100, 150)]
+    alphabet = Alphabet.of(*zip(*pairs, strict=True))
+    assert (alphabet.spelling, alphabet.written, alphabet.signs) == ("+7", "3", "()")
+    sentence = protector(True, spelling="+7", written="3").sentence("ye7 m+k+ 7 A320")
+    assert sentence.read == f"ye7 m+k+ {NUMBER_PLACEHOLDERS[0]} {PLACEHOLDERS[0]}"
+    kept = f"{NUMBER_PLACEHOLDERS[0]} {PLACEHOLDERS[0]}"
+    assert [fault_in(x, sentence) for x in (f"3월 {kept}", f"4월 {kept}", kept[0])] == [None, "added", "lost"]
+
+
+def test_a_numbers_placeholder_is_trained_only_where_numbers_stand():
+    words = list(zip(["due", "tre", "quattro", "sei"], ["two", "three", "four", "six"], strict=True))
+    pairs = [(f"Ho {a} Cani{x}", f"I have {b} Dogs{x}") for a, b in words for x in "abcdefghijklmnop"]
+    sources, targets = zip(*pairs, *[("Tu sei Tom", "You are Tom")] * 9, strict=True)
+    for languages in (("it", "en"), ("qaa", "en")):
+        made_up = pairs_with_placeholders(Corpus(sources, [targets]), 300, random.Random(0), PLACEHOLDERS, languages)
+        with_numbers = [x for x in made_up.targets if set(x) & set(NUMBER_PLACEHOLDERS)]
+        assert len(with_numbers) > 100 and all(re.match(f"I have [{NUMBER_PLACEHOLDERS}] ", x) for x in with_numbers)
+
+
+def test_a_translation_that_fails_the_check_is_searched_again_or_else_mended_and_doubted(both_ways, monkeypatch):
+    translator = Translator.load(both_ways)
+    first, second = translator.translate_n_best(["ba ca da fa"], 2, beam_size=8)[0]
+    monkeypatch.setattr(engine, "SECOND_MARGIN", 99)
+    monkeypatch.setattr(engine, "fault_in", lambda text, _: "added" if text == first.text else None)
+    assert translator.translate(["ga ha", "ba ca da fa"], beam_size=1)[1] == second.text
+    monkeypatch.setattr(engine, "fault_in", lambda *_: "added")
+    ((kept,),) = translator.translate_n_best(["ba ca da fa"], beam_size=8)
+    assert kept.text == first.text and "a number or sign that the original does not have" in kept.doubt
+
+
+@pytest.mark.parametrize("run", ["trained", "both_ways"])
+def test_a_line_keeps_its_signs_with_or_without_attention_and_a_long_one_is_whole(run, request):
+    translator, line = Translator.load(request.getfixturevalue(run)), "ba ca ≥ 18 da § fa 5‑10"
+    (output,) = translator.translate([line])
+    assert output == translator.translate_n_best([line], attention=True)[0][0].text
+    assert sorted(re.findall(r"[^a-z ]+", output)) == ["18", "5‑10", "§", "≥"]
+    assert "4711" in translator.translate(["ba ca da fa. " * 200 + "ga 4711 ha"])[0][-30:]
 
 
 def test_the_model_reads_the_case_and_the_apostrophes_that_it_knows():
@@ -89,7 +151,7 @@ WORDS = st.sampled_from(["ba", "Ca", ".", ",", "10", "20", "7", '"', *PLACEHOLDE
 def test_whatever_the_model_writes_each_span_and_mark_is_there_once(words, data):
     spans = data.draw(st.lists(st.sampled_from(SPANS), max_size=10, unique=True))
     shuffled = data.draw(st.permutations([*words, *(f"; {span} ;" for span in spans), "ca"]))
-    (marked,) = text_document("x " + " ".join(shuffled).replace("** ", "**")).paragraphs
+    (marked,) = text_document("x " + " ".join(shuffled).replace("** ", "**")).segments
     sentence, written = (
         protector(data.draw(st.booleans())).in_document(marked, True),
         data.draw(st.lists(WORDS, min_size=1)),
@@ -125,7 +187,7 @@ def test_a_document_keeps_its_lines_and_loses_no_span(run, request):
     first, blank, marked, long, foreign = translator.translate_document("\n".join(lines)).split("\n")
     assert first == " ".join(translator.translate(["ba ca da!", "Fa ga ha"])) and (blank, foreign) == ("", lines[4])
     assert marked.startswith("\t- ") and marked.endswith("\r") and [x for x in SPANS[:-1] if marked.count(x) != 1] == []
-    assert len(long.split()) > len(translator.translate(lines[3:4])[0].split())
+    assert len(long.split()) > 512
     assert translator.translate(["7", "€ 35", "* * *"]) == ["7", "€ 35", "* * *"]
 
 
@@ -166,15 +228,19 @@ def test_the_confidence_is_the_chrf_to_expect(trained):
     )
 
 
-def test_the_command_takes_documents_and_line_mode_points_to_them_once(trained):
+def test_the_command_takes_documents_and_line_mode_points_to_them_once(trained, capsys):
     text = "  ba ca da! Fa ga ha\n\nba ca da {x}? Ba da\n"
     assert call("translate", trained, "--document", text[:-1]).out == Translator.load(trained).translate_document(text)
-    assert "--file" in call("translate", trained, "--document", "letter.docx").error
+    assert (
+        "Doubtful sentences" in capsys.readouterr().err
+        and "--file" in call("translate", trained, "--document", "letter.docx").error
+    )
     result = finish(start("translate", trained, stdin=-1, stderr=-1), text)
     assert result.error.count("--document") == 1 and len(result.out.splitlines()) == 3
 
 
 def test_a_heading_gets_no_stop_but_a_sentence_keeps_its_own():
+    assert protector().in_document("Il gatto").read == "Il gatto."
     assert through("# Il gatto nero", "The black cat .") == "# The black cat"
     assert through("Il gatto è nero.", "The cat is black.") == "The cat is black."
     assert through("แมวสีดำ", "The cat is black.") == "The cat is black."  # Thai has no stops

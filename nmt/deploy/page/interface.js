@@ -95,8 +95,9 @@ async function translate(job) {
   try {
     const { source, target } = direction();
     job.request = { source, target, ...(file ?? { name: "text.txt", data: base64Of(new TextEncoder().encode($("input").value)) }) };
-    const [texts, times] = [await ask("read", job.request), new Map()];
+    const [{ sentences: texts, note }, times] = [await ask("read", job.request), new Map()];
     if (job !== work) return;
+    job.note = note;
     job.rows = texts.map((text) => newRow(job, text, times.set(text, (times.get(text) ?? 0) + 1).get(text)));
     for (const row of job.rows) $("rows").append(row.node);
     for (let done = 0; done < job.rows.length; done += AT_ONCE) {
@@ -120,8 +121,8 @@ async function assemble(job) {
   const written = await ask("write", { ...job.request, translations: job.rows.map((row) => textOf(row.option)) });
   if (job !== work || version !== job.version) return;
   showResult(written);
-  const doubtful = job.rows.filter((row) => row.option.doubtful).length;
-  say("ready", doubtful ? `Check ${counted(doubtful, "marked sentence")}` : "");
+  const doubtful = job.rows.filter((row) => row.option.doubt).length;
+  say("ready", [doubtful && `Check ${counted(doubtful, "marked sentence")}`, job.note].filter(Boolean).join(". "));
 }
 
 function showResult(written) {
@@ -161,9 +162,8 @@ function draw(row, option) {
   });
   row.source.replaceChildren(...read, rest);
   row.target.replaceChildren(...option.parts.map(([text, place]) => (place < 0 ? plain(text) : word(plain(text), place))));
-  row.node.className = option.doubtful ? "doubtful" : "";
-  const expected = option.confidence === null ? "cut off" : `expect chrF ${Math.round(option.confidence)}`;
-  const note = option.corrected ? "Your correction" : option.from_memory ? "From the memory" : option.doubtful ? `Doubtful: ${expected}` : "";
+  row.node.className = option.doubt ? "doubtful" : "";
+  const note = option.corrected ? "Your correction" : option.from_memory ? "From the memory" : (option.doubt ?? "");
   const edit = button("Correct", () => toggleEditor(row), { className: "edit", ariaExpanded: Boolean(row.editor) });
   row.notes.replaceChildren(element("span", {}, note), edit);
 }

@@ -1,146 +1,175 @@
-// nmt/documents/lines.py, for the page: plain text and subtitles. Tests hold the two equal.
+// plain_text.py, subtitles.py and lines.py of nmt/documents/, for the page. One table of cases tests both.
 
-const firstMatch = (pattern, text) => text.matchAll(pattern).next().value;
 const keptLine = (line) => ({ before: line, text: "", after: "" });
 
 function textDocument(text) {
   const slots = [];
   let [fence, run] = ["", []];
   for (const line of text.match(patterns.line) ?? []) {
-    let [body, opening] = [line.trimEnd(), firstMatch(patterns.fence, line)];
+    const [body, opening] = [line.trimEnd(), firstMatch(patterns.fence, line)];
     const isCode = fence || opening;
     if (opening && (!fence || (opening[1].startsWith(fence) && !line.slice(opening[0].length).trim()))) fence = fence ? "" : opening[1];
     const [mark] = firstMatch(patterns.listMark, body);
-    const isRow = /^[> ]*\|/.test(body);
     if (isCode || has(patterns.linkDefinition, line) || !body.slice(mark.length)) {
       slots.push(keptLine(line));
       run = [];
-    } else if (isRow || has(patterns.breakTag, line)) {
-      slots.push(keptLine(mark), ...cells(line.slice(mark.length), isRow));
-      run = [];
-    } else {
-      if (mark.includes("#")) body = body.replace(/\s#+$/, "");
-      const slot = { before: mark, text: body.slice(mark.length), after: line.slice(body.length) };
-      const last = run.at(-1)?.text;
-      const mayContinue = last && /^[> \t]*$/.test(mark) && !(slot.text + last).includes("\t");
-      const isFull = mayContinue && constants.wrapped <= last.length && last.length <= 2 * constants.wrapped;
-      const runsOn = mayContinue && /^\p{Ll}/u.test(slot.text) && (isFull || has(patterns.mayRunOn, last));
-      slot.continues = isFull && runsOn;
-      run = isFull || runsOn ? [...run, slot] : [slot];
-      slots.push(slot);
-      const hasStop = has(patterns.endsWithStop, slot.text.replace(/[*_]+$/, "").slice(-20)) || /[:;]$/.test(slot.text);
-      if (hasStop) for (const later of run.slice(1)) later.continues = true;
-      if (hasStop || mark.includes("#")) run = [];
+      continue;
     }
+    const [slot, last] = [{ before: mark, text: body.slice(mark.length), after: line.slice(body.length) }, run.at(-1)?.text];
+    slots.push(slot);
+    const isRow = slot.text.startsWith("|");
+    const mayContinue = last && !isRow && /^[> \t]*$/.test(mark) && !(slot.text + last).includes("\t");
+    const isFull = mayContinue && constants.wrapped <= size(last) && size(last) <= 2 * constants.wrapped;
+    const runsOn = mayContinue && /^\p{Ll}/u.test(slot.text) && (isFull || has(patterns.mayRunOn, last));
+    slot.continues = isFull && runsOn;
+    if (!isFull && !runsOn) run = [];
+    run.push(slot);
+    const hasStop = endsWithStop(slot.text.slice(-99).replace(/[*_]+$/, "")) || /[:;]$/.test(slot.text);
+    if (hasStop) for (const later of run.slice(1)) later.continues = true;
+    if (hasStop || isRow || mark.includes("#")) run = [];
   }
-  return documentOf(slots);
+  return linesDocument(slots, withTypedMarkup);
+}
+
+function withTypedMarkup(text) {
+  const [segment, inSpans] = [new Segment(), new Set(matches(patterns.span, text).flatMap(({ index, end }) => range(index + 1, end - 1)))];
+  const found = matches(patterns.typedMarkup, text).filter(({ groups, index }) => !(groups.stress && inSpans.has(index)));
+  const lastOf = new Map(found.map((match) => [match.groups.stress, match.index]));
+  let position = 0;
+  for (const { 0: sign, index, end, groups } of found.slice(0, constants.mostMarks / 4)) {
+    segment.add(text.slice(position, index));
+    position = end;
+    const [before, after] = [text[index - 1]?.trim(), text[end]?.trim()];
+    if (groups.code) segment.keep(sign);
+    else if (groups.edge) sign === "|" && (before || after) && text[0] !== "|" ? segment.add(sign) : segment.boundary(sign);
+    else if (groups.point) segment.point(sign);
+    else if (groups.opened || groups.link) segment.open(groups.opened ?? "[", sign);
+    else if (groups.closed || groups.target) segment.close(groups.closed ?? "[", sign);
+    else if (segment.isOpen(sign) && before) segment.close(sign, sign);
+    else if (after && lastOf.get(sign) > index) segment.open(sign, sign);
+    else segment.add(sign);
+  }
+  segment.add(text.slice(position));
+  return segment;
 }
 
 function subtitleDocument(text, isVtt) {
   const seconds = (time) => time.replace(",", ".").split(":").reduce((total, part) => 60 * total + Number(part), 0);
-  const slots = [];
-  let [inCue, isFirst, pause, ended, run] = [false, false, 0, 0, []];
-  const lines = text.match(patterns.line) ?? [];
+  const [slots, cues, lines] = [[], [], text.match(patterns.line) ?? []];
   const timings = lines.map((line) => firstMatch(patterns.timing, line));
-  const endsUtterance = (line) => has(patterns.endsWithStop, line.replace(/<[^<>]*>/g, ""));
-  const isPunctuated = 4 * lines.filter(endsUtterance).length >= timings.filter(Boolean).length;
+  let [inCue, ended] = [false, 0];
   lines.forEach((line, index) => {
     const [timing, bare] = [timings[index], line.replace(/[\r\n]+$/, "")];
-    if (timing) [inCue, isFirst, pause, ended] = [true, true, seconds(timing[1]) - ended, seconds(timing[2])];
-    else if (has(patterns.damagedTiming, line)) throw `Line ${index + 1} has a damaged timing`;
+    if (timing) {
+      cues.push({ pause: seconds(timing[1]) - ended, lines: [] });
+      [inCue, ended] = [true, seconds(timing[2])];
+    } else if (has(patterns.damagedTiming, line)) throw `Line ${index + 1} has a damaged timing`;
     inCue &&= Boolean(bare || !isVtt);
-    const isLabel = timings[index + 1] && (/^\s*\d+\s*$/.test(bare) || !lines.at(index - 1).trim());
+    const isLabel = timings[index + 1] && (/^\d+$/.test(bare.trim()) || !lines.at(index - 1).trim());
     if (timing || isLabel || !inCue || !bare.trim()) return slots.push(keptLine(line));
-    let [, before, body, after] = firstMatch(patterns.cueLine, bare);
-    if (body.includes("<")) [, before, body, after] = firstMatch(patterns.cueWithTags, bare);
-    const begins = isFirst && (pause > constants.longestPause || (!isPunctuated && /^\p{Lu}/u.test(body)));
-    const continues = run.length && body && !begins && !has(patterns.newSpeaker, bare);
-    const slot = { before, text: body, after: after + line.slice(bare.length), mustHaveText: isFirst, continues };
-    run = continues ? [...run, slot] : [slot];
-    if (!body || endsUtterance(body) || /[\])]$/.test(body) || run.length === constants.mostCueLines) run = [];
-    slots.push(slot);
-    isFirst = false;
+    bare.split("\\N").forEach((part, place, { length }) => {
+      slots.push(cueSlot(part, place + 1 < length ? "\\N" : line.slice(bare.length)));
+      cues.at(-1).lines.push(slots.at(-1));
+    });
   });
-  if (text.trim() && !ended && !(isVtt && text.startsWith("WEBVTT"))) throw "The file has no timings";
-  return documentOf(slots, isVtt);
+  if (text.trim() && !cues.length && !(isVtt && text.startsWith("WEBVTT"))) throw "The file has no timings";
+  joinSentences(cues);
+  const escaped = (part) => (isVtt ? part.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;") : part);
+  return linesDocument(slots, (cue) => withTags(cue, isVtt), escaped, true);
 }
 
-function cells(line, isRow) {
-  return (isRow ? line.split(patterns.cellEdge) : [line]).flatMap((cell) => cell.split(patterns.breakTag).map((part, index) => {
-    const text = index % 2 || part === "|" ? "" : part.trim();
-    const start = part.indexOf(text);
-    return { before: part.slice(0, start), text, after: part.slice(start + text.length) };
-  }));
+function cueSlot(line, ending) {
+  const slots = [[patterns.tagsBeforeWords, patterns.tagsAfterWords], [patterns.beforeWords, patterns.afterWords]].map(([first, last]) => {
+    const [before] = firstMatch(first, line);
+    const [, after] = firstMatch(last, line.slice(before.length));
+    return { before, text: line.slice(before.length, line.length - after.length), after: after + ending };
+  });
+  return slots[Number(slots[0].text.includes("<"))];
 }
 
-const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&nbsp;": "\xa0", "&lrm;": "\u200e", "&rlm;": "\u200f" };
+function joinSentences(cues) {
+  const words = cues.map((cue) => cue.lines.map(({ text }) => text.replace(patterns.cueTag, "").trim()));
+  const isPunctuated = 4 * words.filter((lines) => lines.some(endsWithStop)).length >= cues.length;
+  let run = [];
+  cues.forEach((cue, index) => {
+    const neighbours = new Set([...(words[index - 1] ?? []), ...(words[index + 1] ?? [])]);
+    cue.lines.forEach((slot, place) => {
+      const line = words[index][place];
+      const [isRolling, hasStop] = [neighbours.has(line), endsWithStop(line)];
+      const begins = !place && (cue.pause > constants.longestPause || (!isPunctuated && /^\p{Lu}/u.test(line)));
+      if (begins || isRolling || !line || has(patterns.newSpeaker, slot.before + slot.text)) run = [];
+      slot.continues = run.length && place;
+      run.push(slot);
+      if (hasStop && (isPunctuated || !/^\p{Ll}/u.test(run[0].text))) for (const later of run.slice(1)) later.continues = true;
+      if (hasStop || isRolling || !line || /[\])]$/.test(line) || run.length === constants.mostCueLines) run = [];
+    });
+  });
+}
 
-function documentOf(slots, hasEntities = false) {
-  const decoded = (text) => (hasEntities ? text.replace(/&\w+;/g, (name) => ENTITIES[name] ?? name) : text);
-  const escaped = (text) => (hasEntities ? text.replace(/[&<>]/g, (sign) => Object.keys(ENTITIES).find((x) => ENTITIES[x] === sign)) : text);
+function withTags(text, isVtt) {
+  const segment = new Segment();
+  function character(entity, decimal, hexadecimal, name) {
+    const code = decimal ? Number(decimal) : hexadecimal ? parseInt(hexadecimal, 16) : constants.entities[name];
+    return (0x20 <= code && code < 0xd800) || (0xe000 <= code && code < 0xf0000) ? String.fromCodePoint(code) : entity;
+  }
+  const add = (between) => segment.add(isVtt ? between.replace(patterns.entity, character) : between);
+  let position = 0;
+  for (const { 0: tag, index, end, groups } of matches(patterns.cueTag, text)) {
+    add(text.slice(position, index));
+    if (groups.opened) segment.open(groups.opened, tag);
+    else groups.closed ? segment.close(groups.closed, tag) : segment.point(tag);
+    position = end;
+  }
+  add(text.slice(position));
+  return segment;
+}
+
+function linesDocument(slots, segmentOf, escaped = (text) => text, areCues = false) {
   const groups = [];
   for (const slot of slots) {
     if (slot.continues) groups.at(-1).push(slot);
     else if (slot.text) groups.push([slot]);
   }
-  const joined = (group) => group.map((x) => x.text + (x === group.at(-1) || has(patterns.endsUnspaced, x.text) ? "" : " ")).join("");
-  const paragraphs = groups.map((group) => withMarks(joined(group), decoded));
+  const joined = (group) => group.map((x) => x.text + (x === group.at(-1) || has(patterns.endsUnspaced, x.text.slice(-2)) ? "" : " ")).join("");
+  const segments = groups.map((group) => segmentOf(joined(group)));
 
   function write(translations) {
     const lines = new Map();
     groups.forEach((group, index) => {
-      if (translations[index] === paragraphs[index].text) return;
-      let previous = "";
-      spread(translations[index], group).forEach((part, place) => {
-        const slot = group[place];
-        previous = paragraphs[index].written(part, escaped) || (slot.mustHaveText ? previous : "");
-        lines.set(slot, previous && slot.before + previous + slot.after);
+      if (translations[index] === segments[index].text) return;
+      const parts = spread(translations[index], group);
+      (areCues ? balanced(parts) : parts).forEach((part, place) => {
+        const [slot, text] = [group[place], segments[index].written(part, escaped)];
+        lines.set(slot, text || areCues ? slot.before + (text || constants.blank) + slot.after : "");
       });
-      const last = group.findLast((slot) => lines.get(slot));
+      const last = group.findLast((slot) => lines.get(slot)) ?? group[0];
       if (last !== group.at(-1) && !/[\r\n]$/.test(group.at(-1).after)) lines.set(last, lines.get(last).replace(/[\r\n]+$/, ""));
     });
     return slots.map((slot) => lines.get(slot) ?? slot.before + slot.text + slot.after).join("");
   }
-  return { paragraphs: paragraphs.map(({ text }) => text), write };
-}
-
-function withMarks(text, decoded) {
-  const [paragraph, spans] = [new Paragraph(), matches(patterns.span, text)];
-  const inSpan = ({ index }) => spans.some((span) => span.index < index && index < span.end - 1);
-  const signs = matches(patterns.inline, text).filter((match) => !(match.groups.stress && inSpan(match)));
-  const lastOf = new Map(signs.map((match) => [match.groups.stress, match.index]));
-  let position = 0;
-  for (const { 0: sign, index, end, groups } of signs.slice(0, constants.mostMarks / 4)) {
-    paragraph.add(decoded(text.slice(position, index)));
-    position = end;
-    if (groups.code) paragraph.keep(sign);
-    else if (groups.point) paragraph.point(sign);
-    else if (groups.opened || groups.link) paragraph.open(groups.opened ?? "[", sign);
-    else if (groups.closed || groups.target) paragraph.close(groups.closed ?? "[", sign);
-    else if (paragraph.isOpen(sign) && text[index - 1].trim()) paragraph.close(sign, sign);
-    else if (text[end]?.trim() && lastOf.get(sign) > index) paragraph.open(sign, sign);
-    else paragraph.add(sign);
-  }
-  paragraph.add(decoded(text.slice(position)));
-  return paragraph;
+  return { segments: segments.map(({ text }) => text), write };
 }
 
 function spread(translation, group) {
-  const size = (text) => [...text].length;
-  const breaks = matches(patterns.break, maskedKept(translation)).filter(({ end }) => !firstMatch(patterns.listMark, translation.slice(end, end + 12))[0]);
-  const [total, parts] = [sum(group.map(({ text }) => size(text))), []];
-  let [position, length] = [0, 0];
+  const beginsItem = (end) => firstMatch(patterns.listMark, [...translation.slice(end, end + 24)].slice(0, 12).join(""))[0];
+  const breaks = matches(patterns.break, maskedKept(translation)).filter(({ index, end }) => index && !beginsItem(end));
+  breaks.forEach((one, place) => (one.start = (breaks[place - 1]?.start ?? 0) + size(translation.slice(breaks[place - 1]?.index, one.index))));
+  const [whole, total, parts] = [size(translation), sum(group.map(({ text }) => size(text))), []];
+  let [position, length, first, ideal] = [0, 0, 0, 0];
   group.slice(0, -1).forEach((slot, place) => {
-    length += size(slot.text);
-    const later = breaks.filter(({ index }) => index > position);
-    const choices = later.slice(0, Math.max(later.length - (group.length - place - 2), 1));
-    const distance = (index) => Math.abs(size(translation.slice(0, index)) - (size(translation) * length) / total);
-    const cut = largestBy(choices, ({ index }) => 6 * ",;:.!?".includes(translation[index - 1]) - distance(index));
-    parts.push(translation.slice(position, cut?.index));
-    position = cut?.end ?? translation.length;
+    const wanted = (whole * (length += size(slot.text))) / total;
+    const last = Math.min(Math.max(breaks.length - (group.length - place - 2) - 1, first), breaks.length - 1);
+    while (breaks[ideal]?.start < wanted) ideal++;
+    const nearest = Math.min(Math.max(ideal, first), last);
+    const choices = range(Math.max(nearest - constants.nearBreaks, first), Math.min(nearest + constants.nearBreaks, last) + 1);
+    const cut = largestBy(choices, (x) => 6 * ",;:.!?".includes(translation[breaks[x].index - 1]) - Math.abs(breaks[x].start - wanted));
+    parts.push(translation.slice(position, breaks[cut]?.index));
+    [position, first] = choices.length ? [breaks[cut].end, cut + 1] : [translation.length, first];
   });
-  parts.push(translation.slice(position));
-  if (!group.some((slot) => slot.mustHaveText)) return parts;
+  return [...parts, translation.slice(position)];
+}
+
+function balanced(parts) {
   const opened = [];
   return parts.map((part) => {
     const start = opened.join("");

@@ -1,7 +1,8 @@
-// nmt/documents/restoring.py, for the page. Tests hold the two equal.
+// nmt/documents/restoring.py, for the page. One table of cases tests both.
 
 // The source's words, and the output's parts, each with the source word that it comes from, or -1.
-function restored({ units, marks, inCapitals, isHeading }, text, read, written, attention, isGiven) {
+function restored({ units, marks, free, inCapitals, isHeading }, text, read, written, attention, tokenizer) {
+  if (isHeading && read.at(-1) === ".") read = read.slice(0, -1);
   const found = matches(patterns.outputUnit, text);
   const [toOutput, toSource] = [overlaps(found.map(([word]) => word), written), overlaps(units.map((unit) => unit.read), read)];
   let output = found.map(({ 0: word, index }, row) => {
@@ -9,14 +10,15 @@ function restored({ units, marks, inCapitals, isHeading }, text, read, written, 
     const weights = toSource.map((shares) => sum(shares.map((share, token) => share * overTokens[token])));
     return { gap: text.slice(found[row - 1]?.end ?? 0, index), text: word, weights: weights.map((x) => x / Math.max(sum(weights), 1e-9)) };
   });
-  for (const column of putInPlaceOfStandIns(units, output)) putMissing(units, column, output);
-  if (!isGiven) output = withoutStrays(units, output);
   if (isHeading && output.length > 1 && output.at(-1).text === ".") output.pop();
+  for (const column of putInPlaceOfStandIns(units, output)) putMissing(units, column, output);
+  if (free !== null) output = withoutStrays(units, output, free, tokenizer);
   for (const unit of output) if (inCapitals && !unit.isKept) unit.text = unit.text.toUpperCase();
   capitaliseFirstTerm(units, output);
   for (const unit of output) unit.weights = unit.weights.map((weight, column) => weight + 0.5 * (unit.text === units[column].text));
-  const parts = withMarksPlaced(marks, [0, units.length], [0, output.length], units, output);
-  return { words: units.map((unit) => unit.text), parts: parts.filter(([part]) => part) };
+  const parts = withMarksPlaced(marks, [0, units.length], [0, output.length], units, output).filter(([part]) => part);
+  units.forEach(({ kept }, column) => isMark(kept) && keepNesting(kept, pairsAround(column, marks), parts));
+  return { words: units.map((unit) => unit.text), parts };
 }
 
 function overlaps(units, tokens) {
@@ -33,15 +35,14 @@ function overlaps(units, tokens) {
 
 const claim = (unit, units, column) => Object.assign(unit, { text: units[column].kept, isKept: true, weights: units.map((_, other) => Number(other === column)) });
 const replaceStretch = ([start, end], units, column, output) => output.splice(start, end - start, claim(output[start], units, column));
-const readsItself = (span) => span.isTerm && span.read === span.text;
 
 function putInPlaceOfStandIns(units, output) {
   return range(0, units.length).filter((column) => {
     const span = units[column];
     if (span.kept === undefined) return false;
-    const copies = output.filter((unit) => !unit.isKept && unit.text === span.read && !readsItself(span));
+    const copies = output.filter((unit) => !unit.isKept && unit.text === span.read && !readsItsTerm(span));
     const alike = units.slice(column).filter((other) => other.kept !== undefined && other.read === span.read).length;
-    const stretch = (readsItself(span) || !span.read) && findStretch(plain(span.kept), output);
+    const stretch = (readsItsTerm(span) || !span.read) && findStretch(plain(span.kept), output);
     if (copies.length) claim(copies.length === alike ? copies[0] : largestBy(copies, (unit) => unit.weights[column]), units, column);
     else if (stretch) replaceStretch(stretch, units, column, output);
     return !copies.length && !stretch;
@@ -59,10 +60,11 @@ function putMissing(units, column, output) {
   const free = range(0, output.length).filter((row) => isWord(output[row].text) && !output[row].isKept);
   const numbers = free.filter((row) => isDigits(output[row].text) && weightAt(row) >= constants.likely);
   const best = largestBy(numbers.length ? numbers : free, weightAt);
-  const [weight, likeWord] = [weightAt(best), (span.read && span.read !== '"') || isWord(span.kept)];
-  if (weight >= constants.likely && readsItself(span))
+  const [weight, likeWord] = [weightAt(best), isWord(span.read + span.kept) || [...constants.wordPlaceholders, ...constants.numberPlaceholders].includes(span.read)];
+  if (weight >= constants.likely && readsItsTerm(span))
     return replaceStretch(bestStretch(output.map((_, row) => (free.includes(row) ? weightAt(row) - weight / 2 : -Infinity))), units, column, output);
-  if (isDigits(span.read) && (numbers.length || weight >= constants.sure)) return claim(output[best], units, column);
+  const isNumber = isDigits(span.read) || [...constants.numberPlaceholders].includes(span.read);
+  if (isNumber && (numbers.length || weight >= constants.sure)) return claim(output[best], units, column);
   const gluedLeft = column > 0 && !span.gap;
   const opens = units[column + 1]?.gap === "" && !gluedLeft && !likeWord;
   const place = weight >= constants.likely && likeWord ? best : placeBetween(column, column + 1, opens, [0, units.length], [0, output.length], units, output);
@@ -84,15 +86,21 @@ function placeBetween(before, after, opens, within, room, units, output) {
   return opens ? row : row + 1;
 }
 
-function withoutStrays(units, output) {
-  const spans = range(0, units.length).filter((column) => units[column].kept !== undefined && units[column].read);
-  const [numbers, kept] = [spans.flatMap((column) => units[column].text.match(/\p{Nd}+/gu) ?? []), []];
-  const hasStandIns = spans.some((column) => isDigits(units[column].read));
+function withoutStrays(units, output, free, tokenizer) {
+  const [leftToTheModel, kept] = [units.filter((unit) => unit.kept === undefined).map(({ read }) => read), []];
+  const hasStandIns = units.some((unit) => unit.kept !== undefined && isDigits(unit.read) && unit.read !== unit.text);
+  function isMadeUp({ text, weights }) {
+    const found = firstMatch(patterns.numberOrSign, text);
+    if (found?.index !== 0 || isFree(found[0], free)) return false;
+    if (leftToTheModel.includes(text)) return !leftToTheModel.splice(leftToTheModel.indexOf(text), 1);
+    const source = units[weights.indexOf(largest(weights))];
+    const isFromAWord = source.kept === undefined && /^\p{L}+$/u.test(source.read) && largest(weights) >= constants.sure;
+    return !(isFromAWord && has(patterns.mayTranslateAWord, text) && tokenizer.knows(source.read, constants.knownWord));
+  }
   let gap = "";
   for (const unit of output) {
-    const isEcho = isDigits(unit.text) && (numbers.includes(unit.text) || sum(spans.map((column) => unit.weights[column])) >= constants.sure);
     const isDecade = hasStandIns && unit.text === "s" && !unit.gap && kept.at(-1)?.isKept;
-    if (!unit.isKept && (isEcho || isDecade || [...constants.placeholders].includes(unit.text))) {
+    if (!unit.isKept && (isDecade || isMadeUp(unit))) {
       gap ||= unit.gap;
       continue;
     }
@@ -107,7 +115,7 @@ function withoutStrays(units, output) {
 
 function capitaliseFirstTerm(units, output) {
   const [first, sourceFirst] = [output, units].map((side) => side.find(({ text }) => isWord(text)));
-  const isTerm = first && units.some((unit) => unit.isTerm && unit.kept === first.text);
+  const isTerm = first && units.some((unit) => unit.kind === "term" && unit.kept === first.text);
   if (isTerm && /^\p{Lu}/u.test(sourceFirst.text) && first.text === first.text.toLowerCase()) first.text = first.text.replace(/^./u, (letter) => letter.toUpperCase());
 }
 
@@ -167,4 +175,27 @@ function stretchFor(mark, within, room, free, units, output) {
   while (end - start > 1 && mark.last < within[1] && isWord(units[mark.last - 1].text) && !isWord(output[end - 1].text)) end--;
   while (end - start > 1 && mark.first > within[0] && isWord(units[mark.first].text) && !isWord(output[start].text)) start++;
   return [mark.opening ? start : room[0], mark.closing ? end : room[1]];
+}
+
+const isMark = (text) => Boolean(text) && text.match(patterns.mark)?.[0] === text;
+
+function pairsAround(column, marks) {
+  const mark = marks.find(({ first, last }) => first <= column && column < last);
+  return mark ? [...(mark.closing && isMark(mark.opening) ? [mark.opening] : []), ...pairsAround(column, mark.inner)] : [];
+}
+
+function keepNesting(kept, pairs, parts) {
+  const [texts, opened, places] = [parts.map(([text]) => text), [], []];
+  const is = (text, kind) => isMark(text) && kindOf(text) === kind;
+  [...texts, ""].forEach((text, place) => {
+    if (String(opened) === String(pairs)) places.push(place);
+    if (is(text, OPEN) && texts.includes(markOf(CLOSE, numberOf(text)))) opened.push(text);
+    if (is(text, CLOSE) && texts.includes(markOf(OPEN, numberOf(text)))) opened.pop();
+  });
+  const now = texts.indexOf(kept);
+  if (places.includes(now)) return;
+  const next = largestBy(places, (place) => -Math.abs(place - now));
+  const isAfterAWord = next > 0 && !is(texts[next - 1], OPEN) && texts[next - 1].trim();
+  parts.splice(next, 0, ...(isAfterAWord ? [[" ", -1], parts[now]] : [parts[now], [" ", -1]]));
+  parts.splice(now + 2 * (next < now), 1);
 }

@@ -1,4 +1,4 @@
-// markup.py, sentences.py, glossary.py and memory.py of nmt/documents/, for the page. Tests hold the two equal.
+// segments.py, sentences.py, glossary.py and memory.py of nmt/documents/, for the page. One table of cases tests both.
 
 let patterns, constants; // Python's own, set at the start
 
@@ -6,6 +6,9 @@ const [OPEN, CLOSE, POINT, KEEP] = [0, 1, 2, 3];
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const range = (start, end) => Array.from({ length: Math.max(end - start, 0) }, (_, offset) => start + offset);
 const has = (pattern, text) => text.search(pattern) >= 0;
+const size = (text) => [...text].length; // in characters, as Python counts
+const firstMatch = (pattern, text) => text.matchAll(pattern).next().value;
+const endsWithStop = (line) => has(patterns.endsWithStop, [...line.slice(-40)].slice(-20).join(""));
 const isWord = (text) => /[\p{L}\p{N}]/u.test(text);
 const matches = (pattern, text) => [...text.matchAll(pattern)].map((x) => Object.assign(x, { end: x.index + x[0].length }));
 const plain = (text) => text.replace(patterns.reserved, "");
@@ -13,14 +16,14 @@ const kindOf = (mark) => Math.floor((mark.codePointAt(0) - constants.firstMark) 
 const numberOf = (mark) => (mark.codePointAt(0) - constants.firstMark) % constants.mostMarks;
 const markOf = (kind, number) => String.fromCodePoint(constants.firstMark + kind * constants.mostMarks + number);
 const fold = (text) => text.normalize("NFKC").replace(/[’`]/g, "'");
-const maskedKept = (text) => text.replace(patterns.mark, (mark) => (kindOf(mark) === KEEP ? "\0".repeat(mark.length) : mark));
+const maskedKept = (text) => text.replace(patterns.mark, (mark) => (kindOf(mark) === KEEP ? "\0".repeat(mark.length - 1) + constants.keepEnd : mark));
 
 // The first of the items with the largest key.
 function largestBy(items, key) {
   return items.reduce((best, item) => (key(item) > key(best) ? item : best), items[0]);
 }
 
-class Paragraph {
+class Segment {
   parts = [];
   meanings = new Map();
   opened = [];
@@ -33,10 +36,16 @@ class Paragraph {
     return mark;
   }
   add(text) {
-    text.split(new RegExp(`(${patterns.reserved.source})`, "u")).forEach((part, index) => (index % 2 ? this.point(part) : this.parts.push(part)));
+    text.split(new RegExp(`(${patterns.reserved.source}|\f)`, "u")).forEach((part, index) => {
+      if (index % 2 === 0) this.parts.push(part);
+      else part === constants.boundary ? this.boundary(part) : this.point(part);
+    });
   }
   point(meaning) {
     this.parts.push(this.mark(POINT, meaning));
+  }
+  boundary(meaning) {
+    this.parts.push(constants.boundary + this.mark(POINT, meaning) + constants.boundary);
   }
   keep(text) {
     this.parts.push(this.mark(KEEP, text) + plain(text) + constants.keepEnd);
@@ -58,7 +67,7 @@ class Paragraph {
   }
   written(translation, escaped) {
     const parts = translation.split(new RegExp(`(${patterns.mark.source})`, "u"));
-    return parts.map((part, index) => (index % 2 && this.meanings.get([...part][0])) || escaped(plain(part))).join("");
+    return parts.map((part, index) => (index % 2 && this.meanings.get([...part][0])) || escaped(plain(part).replaceAll(constants.boundary, ""))).join("");
   }
 }
 
@@ -71,12 +80,14 @@ function splitSentences(paragraph, sentenceEnd) {
 
 // Strings that stay as they are, and sentences to translate.
 function splitParagraph(paragraph, sentenceEnd, tooLong, isKnown) {
-  const [sentences, pieces] = [splitSentences(paragraph, sentenceEnd), []];
+  const [mark] = firstMatch(patterns.listMark, paragraph);
+  const [sentences, pieces] = [splitSentences(paragraph.slice(mark.length), sentenceEnd), [mark]];
   for (let first = 0; first < sentences.length; ) {
     const joined = (size) => sentences.slice(first, first + size).join("");
-    const size = range(1, Math.min(constants.mostJoined, sentences.length - first) + 1).findLast((size) => isKnown(joined(size)));
-    pieces.push(...(size ? [joined(size)] : shortEnough(sentences[first], tooLong)).flatMap(withEdges));
-    first += size ?? 1;
+    const count = range(1, Math.min(constants.mostJoined, sentences.length - first) + 1).findLast((size) => isKnown(joined(size)));
+    const text = joined(count ?? 1);
+    for (const part of count ? [[text, masked(text)]] : shortEnough(text, masked(text), tooLong)) pieces.push(...withEdges(...part));
+    first += count ?? 1;
   }
   return pieces.filter(Boolean);
 }
@@ -90,20 +101,25 @@ function assembled(pieces, next) {
   return parts.join("");
 }
 
-function shortEnough(text, tooLong) {
-  const [hidden, middle] = [masked(text), text.length >> 1];
-  if (text.length < 2 || !tooLong(plain(hidden).replace(/\0+/g, "10"))) return [text];
-  for (const [pattern, reach] of [[/[,;:，、]\s*/gu, middle / 2], [/\s+/gu, middle], [/[^\0](?!\p{M})|\0(?!\0)/gu, Infinity]]) {
-    const cuts = matches(pattern, hidden).map(({ end }) => end).filter((end) => Math.abs(end - middle) < reach && end < text.length);
-    const cut = largestBy(cuts, (end) => -Math.abs(end - middle));
-    if (cut) return [text.slice(0, cut), text.slice(cut)].flatMap((half) => shortEnough(half, tooLong));
+function shortEnough(text, hidden, tooLong) {
+  const [shown, middle] = [hidden.replace(/\0+/g, "10"), size(text) >> 1];
+  const isHuge = size(shown) > constants.mostSentenceCharacters || shown.match(patterns.reserved)?.length > constants.mostSentenceMarks;
+  if (!middle || !(isHuge || tooLong(plain(shown)))) return [[text, hidden]];
+  for (const [pattern, reach] of [[patterns.cut0, middle * 0.75], [patterns.cut1, middle * 0.75], [patterns.cut2, Infinity]]) {
+    let [position, characters] = [0, 0];
+    const cuts = matches(pattern, hidden).map(({ end }) => {
+      [position, characters] = [end, characters + size(text.slice(position, end))];
+      return { end, distance: Math.abs(characters - middle) };
+    });
+    const cut = largestBy(cuts.filter(({ end, distance }) => distance < reach && end < text.length), ({ distance }) => -distance)?.end;
+    if (cut) return [[0, cut], [cut]].flatMap((half) => shortEnough(text.slice(...half), hidden.slice(...half), tooLong));
   }
-  return [text];
+  return [[text, hidden]];
 }
 
-function withEdges(text) {
-  if (!/\p{L}/u.test(masked(text))) return [text];
-  const [start, end] = [text.length - text.trimStart().length, text.trimEnd().length];
+function withEdges(text, hidden) {
+  if (!/\p{L}/u.test(hidden)) return [text];
+  const [start, end] = [firstMatch(patterns.leading, text)[0].length, text.length - firstMatch(patterns.trailing, text)[1].length];
   return [text.slice(0, start), { text: text.slice(start, end) }, text.slice(end)];
 }
 
@@ -114,7 +130,7 @@ class Glossary {
     for (const [source, target] of pairs) {
       const words = source.match(patterns.unit);
       const key = fold(words.join(" ")).toLowerCase();
-      this.terms.set(key, (this.terms.get(key) ?? new Map()).set(fold(words.join("")), target));
+      this.terms.set(key, (this.terms.get(key) ?? new Map()).set(fold(words.join("")), plain(target)));
       this.mostWords = Math.max(this.mostWords, words.length);
     }
   }
@@ -134,7 +150,7 @@ const memoryKey = (sentence) => fold(clean(plain(sentence).replace(patterns.invi
 
 class Memory {
   constructor(pairs) {
-    this.rows = new Map(pairs.map((pair) => [memoryKey(pair[0]), pair]));
+    this.rows = new Map(pairs.map(([source, target]) => [memoryKey(source), [source, plain(target)]]));
   }
   get(sentence) {
     return this.rows.get(memoryKey(sentence))?.[1];

@@ -20,6 +20,7 @@ class Tokenizer {
     const entries = vocabulary.map((token, id) => [token, id]).slice(UNK + 1);
     const folded = name === "word" ? entries.map(([token, id]) => [this.folded(token), id]) : [];
     this.ids = new Map([...folded, ...entries]);
+    this.characters = new Set(entries.map(([token]) => (byteOf(token) === null ? token : "")).join(""));
     this.kept = new Set(vocabulary.join("").match(patterns.invisible));
     if (name === "subword") this.kept.delete("\u200b");
   }
@@ -61,6 +62,11 @@ class Tokenizer {
 
   encode(tokens) {
     return tokens.map((token) => this.ids.get(token) ?? UNK);
+  }
+
+  knows(text, mostPieces) {
+    const tokens = this.split(text).filter((token) => token !== SPACE);
+    return tokens.length <= mostPieces && tokens.every((token) => this.ids.has(token) && byteOf(token) === null);
   }
 
   join(tokens) {

@@ -17,11 +17,19 @@ function expectedChrf(weights, logProbability, written, read) {
   return weights ? 100 / (1 + Math.exp(-sum(weights.map((weight, place) => weight * features[place])))) : null;
 }
 
+// As Engine.search and Engine.spell_out.
 async function searched(text, direction, beamSize, nBest) {
-  const sentence = protect(text, direction, countTokens);
-  if (sentence.copied) return [{ words: [], parts: [[text, -1]], confidence: sentence.isForeign ? 0 : 100, doubtful: sentence.isForeign }];
+  const sentence = protect(text, direction, source);
+  if (sentence.copied) return [{ words: [], parts: [[text, -1]], confidence: sentence.isForeign ? 0 : 100, doubt: sentence.isForeign ? constants.reasons.foreign : null }];
   const read = source.split(sentence.read).slice(0, settings.mostTokens);
-  const found = await beamSearch(graphs, settings, direction.tags, source.encode(read), beamSize, nBest);
+  const search = (width, count) => beamSearch(graphs, settings, direction.tags, source.encode(read), width, count);
+  let found = await search(beamSize, nBest);
+  const fails = ({ ids }) => faultIn(target.join(ids.map((id) => target.vocabulary[id])), sentence);
+  if (fails(found[0])) {
+    const others = await search(constants.secondBeam, constants.secondBeam);
+    const better = others.find((other) => other.logProbability >= found[0].logProbability - constants.secondMargin && !fails(other));
+    if (better) found = [better, ...found.filter(({ ids }) => String(ids) !== String(better.ids))].slice(0, nBest);
+  }
   return found.map(({ ids, attention, logProbability, cutShort }) => {
     const tokens = ids.map((id, step) => {
       const copied = id === UNK && settings.search.replace_unknown && attention[step].some(Boolean);
@@ -29,49 +37,55 @@ async function searched(text, direction, beamSize, nBest) {
       return copied ? read[largestBy([...read.keys()], weight)] : target.vocabulary[id];
     });
     const confidence = cutShort ? null : expectedChrf(direction.calibration, logProbability, ids.length + 1, read.length + 1);
-    const doubtful = cutShort || (confidence ?? 100) < constants.doubtful;
-    return { ...restored(sentence, target.join(tokens), read, tokens, attention), confidence, doubtful };
+    const reason = cutShort ? "cut" : (faultIn(target.join(tokens), sentence) ?? ((confidence ?? 100) < constants.doubtful && "unsure"));
+    return { ...restored(sentence, target.join(tokens), read, tokens, attention, source), confidence, doubt: constants.reasons[reason] ?? null };
   });
 }
 
 async function withMarksOf(text, translation, direction) {
-  const [sentence, byPerson] = [protect(text, direction, countTokens, true), { confidence: 100, from_memory: true }];
+  const [sentence, byPerson] = [protect(text, direction, source, true), { confidence: 100, from_memory: true }];
   if (sentence.copied) return { words: [], parts: [[translation, -1]], ...byPerson };
   translation = clean(plain(translation));
   const [read, written] = [source.split(sentence.read), target.split(translation)].map((side) => side.slice(0, settings.mostTokens));
   const attention = await attentionAlong(graphs, direction.tags, source.encode(read), target.encode(written));
-  return { ...restored(sentence, translation, read, written, attention, true), ...byPerson };
+  return { ...restored(sentence, translation, read, written, attention, source), ...byPerson };
 }
 
 function opened(request) {
   const [suffix] = request.name.toLowerCase().match(/\.\w+$/) ?? [];
   if (![".txt", ".srt", ".vtt"].includes(suffix)) throw "This page opens .txt, .srt and .vtt files; nmt-translate and nmt-serve open more";
+  const [bytes, { sentenceEnd, memory }] = [bytesOf(request.data), directionOf(request)];
+  const encoding = { "255,254": "utf-16le", "254,255": "utf-16be" }[bytes.slice(0, 2)] ?? "utf-8";
   let text;
   try {
-    text = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(bytesOf(request.data));
+    text = new TextDecoder(encoding, { fatal: true, ignoreBOM: true }).decode(bytes);
   } catch {
     throw "The file is not UTF-8 text; save it as that";
   }
-  const [mark, { sentenceEnd, memory }] = [text.startsWith("\ufeff") ? "\ufeff" : "", directionOf(request)];
+  const mark = text.startsWith("\ufeff") ? "\ufeff" : "";
   text = text.replaceAll("\ufeff", "");
-  const { paragraphs, write } = suffix === ".txt" ? textDocument(text) : subtitleDocument(text, suffix === ".vtt");
+  const { segments, write } = suffix === ".txt" ? textDocument(text) : subtitleDocument(text, suffix === ".vtt");
   const tooLong = (part) => countTokens(part) > settings.longestSentence;
   return {
-    paragraphs: paragraphs.map((paragraph) => splitParagraph(paragraph, sentenceEnd, tooLong, (part) => memory.get(part))),
+    paragraphs: segments.map((segment) => splitParagraph(segment, sentenceEnd, tooLong, (part) => memory.get(part))),
     write: (translations) => mark + write(translations),
   };
 }
 
+function configure(given) {
+  ({ patterns, constants } = settings = given);
+  const compiled = (pattern) => new RegExp(pattern, "gu");
+  for (const name in patterns) patterns[name] = compiled(patterns[name]);
+  for (const direction of Object.values(settings.directions)) {
+    for (const name in direction.patterns) direction[name] = compiled(direction.patterns[name]);
+    Object.assign(direction, { glossary: new Glossary(direction.glossary), memory: new Memory(direction.memory) });
+  }
+  [source, target] = [settings.source, settings.target].map((side) => new Tokenizer(side, patterns));
+}
+
 const requests = {
   async start({ packed, ...given }) {
-    ({ patterns, constants } = settings = given.settings);
-    const compiled = (pattern) => new RegExp(pattern, "gu");
-    for (const name in patterns) patterns[name] = compiled(patterns[name]);
-    for (const direction of Object.values(settings.directions)) {
-      for (const name in direction.patterns) direction[name] = compiled(direction.patterns[name]);
-      Object.assign(direction, { glossary: new Glossary(direction.glossary), memory: new Memory(direction.memory) });
-    }
-    [source, target] = [settings.source, settings.target].map((side) => new Tokenizer(side, patterns));
+    configure(given.settings);
     const [runtime, wasm, encoder, step] = await Promise.all(
       [packed.runtime, packed.wasm, packed.encoder, packed.step].map(unpacked),
     );
@@ -82,7 +96,7 @@ const requests = {
     graphs = { encoder: await ort.InferenceSession.create(encoder), step: await ort.InferenceSession.create(step) };
   },
 
-  read: (request) => opened(request).paragraphs.flat().filter((piece) => piece.text).map((piece) => piece.text),
+  read: (request) => ({ sentences: opened(request).paragraphs.flat().filter((piece) => piece.text).map((piece) => piece.text) }),
 
   async sentences(request) {
     const [direction, { beam_size }, { alternatives }, answers] = [directionOf(request), settings.search, request, []];
