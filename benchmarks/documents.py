@@ -13,9 +13,9 @@ import numpy as np
 import sacrebleu
 
 from nmt import Translator
-from nmt.corpus.numerals import numerals
 from nmt.corpus.pairs import Corpus
 from nmt.corpus.placeholders import word_translations
+from nmt.text.numerals import numerals
 
 MEMORY_ROWS = 100_000
 WORDS_ON_A_PAGE = 300

@@ -40,6 +40,21 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise InputError(f"Cannot write {path}: {error.strerror or error}") from error
 
 
+def is_locked(path: Path) -> bool:
+    """Whether a process holds this lock file."""
+    from filelock import FileLock, Timeout  # only now, to keep the start quick
+
+    if not path.exists():
+        return False
+    try:
+        with FileLock(path, timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # a folder that we may only read
+        return False
+
+
 def decoded(data: bytes, encoding: str) -> str:
     """Turns bytes into text. A byte-order mark overrules the `encoding`, as in a browser. Raises UnicodeError."""
     return webencodings.decode(data, webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")[0]

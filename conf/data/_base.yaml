@@ -15,6 +15,8 @@ quoted: null          # whether "..." around a cell is CSV quoting; null finds o
 ratios: [0.8, 0.1, 0.1]
 split_by: hash        # hash (no sentence in two splits, and edits keep the rest in place) | pair | sentence
 seed: 42
+folds: null           # cross-validation: cut the corpus into this many folds, ...
+fold: 0               # ... and test on this one, counted from 0; sweep it with -m data.fold=0,1,2
 max_examples: null    # a random subset: of the corpus, over its three splits, or of a fixed train split
 train_share: 1.0      # train on this share of the train split; a smaller share lies inside a larger one
 drop: []              # training pairs to leave out: duplicates, copies, lengths, script, swapped, garbled, entities, fillers

@@ -139,8 +139,16 @@ class DataConfig:
     placeholders: Annotated[AddedPairs, MayBeAuto]
     tests: dict[str, Files]
     train_share: Annotated[float, Rule("a number above 0, up to 1", lambda x: 0 < x <= 1)]
+    folds: Annotated[int, whole(2, 1000)] | None
+    fold: Index
 
     def __post_init__(self) -> None:
+        if self.fold >= (self.folds or 1):
+            remedy = f"it counts from 0 to {self.folds - 1}" if self.folds else "set data.folds too"
+            raise InputError(f"There is no data.fold={self.fold}", key="data.fold", remedy=remedy)
+        if self.folds and (self.train or self.split_by != "hash"):
+            remedy = "give the pairs as data.path, with the default data.split_by=hash"
+            raise InputError("data.folds cuts one corpus by the hash of its sentences", key="data.folds", remedy=remedy)
         for name, extra in self.extra.items():
             parse(Name, name, "The NAME in data.extra.NAME")
             if sum(map(bool, (extra.path, extra.monolingual, extra.sources))) != 1:

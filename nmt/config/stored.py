@@ -42,6 +42,8 @@ ADDED: dict[str, Any] = {
     "loss.sampled": False,
     "model.init": "plain",
     "tokenizer.model": None,
+    "data.folds": None,
+    "data.fold": 0,
     "losses": {},
     "metrics": {},
     "module": {},

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import html
 import io
 import lzma
 import re
@@ -26,6 +27,8 @@ _NOT_A_CORPUS = re.compile(
     r"(^|/)(__MACOSX/|\.[^./]|(_about|readme|licen[cs]e|copying|thumbs|desktop)(\.\w+)?$)", re.IGNORECASE
 )
 _DAMAGED = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
+_SGML_SET = re.compile(r"\s*(?:<\?xml[^<>]*>\s*|<mteval>\s*)*<(?:src|ref|tst)set\b", re.IGNORECASE)
+_SGML_SEGMENT = re.compile(r"<seg\b[^<>]*>((?:(?!</?seg\b).)*)</seg>", re.IGNORECASE | re.DOTALL)
 
 
 class File(NamedTuple):
@@ -69,6 +72,9 @@ def read_lines(path: Path, encoding: str) -> list[str]:
 
 
 def split_lines(path: Path, text: str) -> list[str]:
+    """Returns a text's lines; for the SGML in which shared tasks hand out their test sets, its segments."""
+    if _SGML_SET.match(text):
+        return [html.unescape(" ".join(segment.split())) for segment in _SGML_SEGMENT.findall(text)]
     # Not splitlines(), which also breaks at U+2028 and the like, and would shift one file against another.
     lines = text.split("\n" if "\n" in text else "\r")
     if not lines[-1]:

@@ -9,10 +9,10 @@ import numpy as np
 from nmt.corpus.cooccurrence import Cooccurrences
 from nmt.corpus.identify import guessed_language
 from nmt.corpus.made_up import with_inserted
-from nmt.corpus.numerals import numerals
 from nmt.corpus.pairs import Corpus
 from nmt.text import evenly
 from nmt.text.alphabet import Alphabet
+from nmt.text.numerals import numerals
 from nmt.text.spans import NUMBER_PLACEHOLDERS, OUTPUT_UNIT, WORD_PLACEHOLDERS, find_spans, with_replaced
 
 _MEASURED = 5000  # pairs

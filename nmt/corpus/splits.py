@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -77,6 +78,9 @@ def corpus_of_pairs(pairs: Iterable[Sequence[str]]) -> Corpus:
 
 
 def _load(config: DataConfig, inherited: Seen, files: dict[str, Corpus]) -> Splits:
+    if config.folds and config.test:
+        remedy = "leave it out, or make it a further test set with +data.tests.NAME"
+        raise InputError("data.folds tests on the corpus's own folds, not on data.test", key="data.test", remedy=remedy)
     skipped = 0
     for key, location in files_by_key(config).items():
         is_held_out = key not in ("path", "train")
@@ -137,7 +141,14 @@ def split_at_random(corpus: Corpus, config: DataConfig, inherited: Seen) -> dict
     """Cuts a corpus into the three splits. `inherited` is what the starting weights have trained on."""
     if not all(config.ratios[:2]):
         raise InputError(f"data.ratios={config.ratios} needs a share above 0 for both training and validation")
-    if config.split_by == "hash":
+    if config.folds:
+        parts = _split_into_folds(corpus, config, inherited)
+        if not all(parts):
+            raise InputError(
+                f"{len(corpus):,} pairs are too few for data.folds={config.folds}, or share too many sentences",
+                key="data.folds",
+            )
+    elif config.split_by == "hash":
         parts = _split_by_hash(corpus, config, inherited)
         if inherited and not _is_complete(parts, config):
             parts = _split_by_hash(corpus, config, Seen())
@@ -172,36 +183,75 @@ def _is_complete(parts: list[Rows], config: DataConfig) -> bool:
     return all(rows or not ratio for rows, ratio in zip(parts, config.ratios, strict=True))
 
 
-def _split_by_hash(corpus: Corpus, config: DataConfig, inherited: Seen) -> list[Rows]:
-    """Returns each split's rows. A group of pairs that share a sentence draws a number from its own text.
+class _Groups(NamedTuple):
+    """The groups of pairs that share a sentence.
 
-    So edits elsewhere leave it in place. The lowest numbers go to test and the highest to validation, so that neither
-    ratio moves the other's pairs.
+    Each draws a number from its own text, so edits elsewhere leave it be.
     """
-    keys, group = _linked(corpus.sources, corpus.targets, sentence_keys)
-    draws = _draw(keys.view(np.uint64), config.seed)  # [pairs, 2]
-    sizes = np.bincount(group)
-    least = np.full(len(sizes), np.iinfo(np.uint64).max)
-    np.minimum.at(least, group, draws.min(axis=1))
-    place = _draw(least, config.seed) / 2**64  # drawn again, since a large group's least draw is small
 
-    # A group that would fill half a split by itself stays in training, as does one that has been trained on.
-    largest = max(len(corpus) * min(filter(None, config.ratios[1:])) / 2, 2 * np.median(sizes))
-    free = sizes <= largest
-    free[group[inherited.pairs(corpus.sources, corpus.targets)]] = False
-    free_pairs = int(sizes[free].sum())
-    part_of_group = np.zeros(len(sizes), int)
-    for part, distance in ((2, place), (1, 1 - place)):
+    of_pair: np.ndarray  # each pair's group
+    sizes: np.ndarray
+    draws: np.ndarray  # each group's 64 random bits
+    is_seen: np.ndarray  # whether the starting weights have trained on it
+    order: np.ndarray  # the pairs, shuffled in the same steady way
+
+    @classmethod
+    def of(cls, corpus: Corpus, seed: int, inherited: Seen) -> "_Groups":
+        keys, group = _linked(corpus.sources, corpus.targets, sentence_keys)
+        draws, sizes = _draw(keys.view(np.uint64), seed), np.bincount(group)  # [pairs, 2] and [groups]
+        least = np.full(len(sizes), np.iinfo(np.uint64).max)
+        np.minimum.at(least, group, draws.min(axis=1))
+        is_seen = np.bincount(group, inherited.pairs(corpus.sources, corpus.targets)) > 0
+        # They are drawn again, since a large group's least draw is small.
+        return cls(group, sizes, _draw(least, seed), is_seen, _draw(draws.sum(axis=1), seed).argsort(kind="stable"))
+
+    def free(self, ratio: float) -> np.ndarray:
+        """Returns which groups may be held out: none that would fill half of a split with this share, and none seen."""
+        return (self.sizes <= max(len(self.of_pair) * ratio / 2, 2 * np.median(self.sizes))) & ~self.is_seen
+
+    def nearest(self, free: np.ndarray, distance: np.ndarray, ratio: float, most_forced: float) -> np.ndarray:
+        """Returns the free groups whose distance is under `ratio`.
+
+        Chance or a parent could leave a split all but empty, so it gets half its share, up to `most_forced` pairs.
+        """
         nearest = np.flatnonzero(free)[distance[free].argsort()]
-        ratio = config.ratios[part]
-        # Chance or a parent could leave a split all but empty, so it gets half its share, if that many can be spared.
-        least_pairs = min(ratio * len(corpus) / 2, free_pairs / 3)
-        enough = np.searchsorted(np.cumsum(np.r_[0, sizes[nearest]]), least_pairs)
-        taken = nearest[: max(enough, np.count_nonzero(distance[nearest] < ratio))]
-        part_of_group[taken], free[taken] = part, False
+        least_pairs = min(ratio * len(self.of_pair) / 2, most_forced)
+        enough = np.searchsorted(np.cumsum(np.r_[0, self.sizes[nearest]]), least_pairs)
+        return nearest[: max(enough, np.count_nonzero(distance[nearest] < ratio))]
 
-    order = _draw(draws.sum(axis=1), config.seed).argsort(kind="stable")
-    parts = [order[part_of_group[group[order]] == part].tolist() for part in range(3)]
+    def rows(self, part_of_group: np.ndarray, most: int | None = None) -> list[Rows]:
+        """Returns the rows of parts 0, 1 and 2, among the first `most` pairs."""
+        order = self.order[:most]
+        return [order[part_of_group[self.of_pair[order]] == part].tolist() for part in range(3)]
+
+
+def _split_into_folds(corpus: Corpus, config: DataConfig, inherited: Seen) -> list[Rows]:
+    """Returns each split's rows. Every group is the test of exactly one fold, and validation comes from the others."""
+    assert config.folds
+    groups, ratio = _Groups.of(corpus, config.seed, inherited), config.ratios[1]
+    is_tested = (groups.draws % np.uint64(config.folds) == config.fold) & ~groups.is_seen
+    if seen := int(groups.sizes[groups.is_seen].sum()):
+        log.warning(
+            f"Warning: no fold tests the {counted(seen, 'pair')} whose sentences the starting weights have seen"
+        )
+    free, part_of_group = groups.free(ratio) & ~is_tested, 2 * is_tested.astype(int)
+    distance = _draw(groups.draws, config.fold) / 2**64 * (1 - 1 / config.folds)
+    part_of_group[groups.nearest(free, distance, ratio, groups.sizes[free].sum() / 3)] = 1
+    return groups.rows(part_of_group, config.max_examples)
+
+
+def _split_by_hash(corpus: Corpus, config: DataConfig, inherited: Seen) -> list[Rows]:
+    """Returns each split's rows.
+
+    The lowest numbers go to test and the highest to validation, so that neither ratio moves the other's pairs.
+    """
+    groups = _Groups.of(corpus, config.seed, inherited)
+    free, place = groups.free(min(filter(None, config.ratios[1:]))), groups.draws / 2**64
+    most_forced, part_of_group = int(groups.sizes[free].sum()) / 3, np.zeros(len(free), int)
+    for part, distance in ((2, place), (1, 1 - place)):
+        taken = groups.nearest(free, distance, config.ratios[part], most_forced)
+        part_of_group[taken], free[taken] = part, False
+    parts = groups.rows(part_of_group)
     if config.max_examples and config.max_examples < len(corpus):
         # A part of each split, so that a smaller run never tests on what a larger one trains on.
         val, test = (parts[part][: int(config.max_examples * config.ratios[part])] for part in (1, 2))

@@ -121,6 +121,7 @@ def _settings(engine: Engine, search: SearchConfig, resources: Resources) -> dic
             "patterns": {name: _for_javascript(pattern) for name, pattern in patterns.items()},
             "apostrophes": {chr(code): usual for code, usual in protector.apostrophes.items()},
             "alphabet": protector.alphabet._asdict(),
+            "speltStandIns": protector.spelt_stand_ins,
             "placeholders": protector.placeholders,
             "calibration": engine.calibration.get(direction.target),
             **{kind: resources.pairs(kind, direction) for kind in ("glossary", "memory")},
@@ -145,7 +146,7 @@ def _settings(engine: Engine, search: SearchConfig, resources: Resources) -> dic
         (plain_text, "FENCE LINK_DEFINITION MAY_RUN_ON TYPED_MARKUP"),
         (subtitles, "TIMING DAMAGED_TIMING CUE_TAG NEW_SPEAKER ENTITY"),
         (subtitles, "BEFORE_WORDS AFTER_WORDS TAGS_BEFORE_WORDS TAGS_AFTER_WORDS"),
-        (protecting, "STOP OPENING_EDGE CLOSING_EDGE ENCLOSING SHOUTED HEADING HEADING_END"),
+        (protecting, "SMALL_NUMBER STOP OPENING_EDGE CLOSING_EDGE ENCLOSING SHOUTED HEADING HEADING_END"),
         (restoring, "WOULD_MERGE MAY_TRANSLATE_A_WORD"),
     )
     patterns |= {f"cut{place}": pattern for place, pattern in enumerate(sentences.CUTS)}

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from nmt.documents.glossary import Glossary
 from nmt.documents.segments import CLOSE, KEEP, MARK, OPEN, POINT, kind_and_number, plain
 from nmt.text.alphabet import APOSTROPHES, NUMBER_OR_SIGN, PUNCTUATION, QUOTES, Alphabet
 from nmt.text.normalize import clean
+from nmt.text.numerals import numerals
 from nmt.text.spans import (
     MAY_HAVE_SPAN,
     NUMBER_PLACEHOLDERS,
@@ -25,10 +27,12 @@ from nmt.text.tokenizers import Tokenizers
 
 # For a model without placeholders: numbers, since nearly every corpus has some, and its translations copy them.
 STAND_INS = ("10", "20", "30", "50", "40", "15", "12")
+SPELT_STAND_INS = (5, 6, 7, 8)  # a model knows a small number best as a word, and few languages inflect these
 KNOWN_WORD = 2  # pieces, at most
 
 _DIGITS = "0123456789"
 BRACKETS = {")": "(", "]": "[", "}": "{", "）": "（", "】": "【"}
+SMALL_NUMBER = regex.compile(r"^\d{1,3}$")
 STOP = regex.compile(r"[\p{Sentence_Terminal}…]")
 OPENING_EDGE = regex.compile(r"^(?:[\"“„«‹(\[]\s?)+")
 CLOSING_EDGE = regex.compile(r"(?:\s?[\"”“»›)\]]){1,4}$")
@@ -47,6 +51,7 @@ class Unit:
     read: str  # by the model
     kept: str | None = None  # what must be in the translation for it
     is_term: bool = False
+    spellings: tuple[str, ...] = ()  # how the model will write its stand-in, if that is a number in words
 
     @property
     def reads_its_term(self) -> bool:
@@ -103,12 +108,28 @@ class Protector:
     """Prepares sentences for one direction of one model."""
 
     def __init__(self, tokenizers: Tokenizers, to: str | None, glossary: Glossary | None = None) -> None:
-        self._tokenizers, self._glossary = tokenizers, glossary
+        self._tokenizers, self._glossary, self._to = tokenizers, glossary, to
         self.alphabet: Alphabet = tokenizers.alphabet(to)
         self.placeholders = tokenizers.placeholder_characters
         self._is_pretrained = tokenizers.source.name == "pretrained"  # such a model has read every number and sign
         usual = next((mark for mark in self.alphabet.marks if mark in APOSTROPHES), None)
         self.apostrophes = {ord(mark): usual for mark in APOSTROPHES if usual and mark not in self.alphabet.marks}
+
+    @cached_property
+    def spelt_stand_ins(self) -> list[tuple[str, tuple[str, ...]]]:
+        """Small numbers in words that the model knows, each with its translations. They serve where it has no
+        placeholders for numbers, and has not learnt the number itself."""
+        languages = self._tokenizers.direction(self._to).codes
+        if NUMBER_PLACEHOLDERS[0] in self.placeholders or not (languages[0] and languages[1]):
+            return []
+        stand_ins = []
+        for value in SPELT_STAND_INS:
+            read, written = (
+                [x for x, y in numerals(code).items() if y == value and UNIT.fullmatch(x)] for code in languages
+            )  # type: ignore[arg-type]
+            if read and written and read[0][1:] and self._tokenizers.knows(read[0], 1):
+                stand_ins.append((read[0], tuple(written)))
+        return stand_ins
 
     def sentence(self, text: str) -> Protected:
         """Prepares a line. If the corpus rewrites its numbers, they are left to the model."""
@@ -192,7 +213,7 @@ class Protector:
             )
         if sign[0] in (self.alphabet.spelling or ""):
             return None
-        if sign[0] in self.alphabet.signs or (self._is_pretrained and sign[0] in self._tokenizers.source_characters):
+        if sign[0] in self.alphabet.signs or self._is_pretrained:
             return _Span(*sign.span(), "other", sign[0], sign[0])
         is_bracket = sign[0] in BRACKETS or sign[0] in BRACKETS.values()
         return _Span(*sign.span(), "other", sign[0], "") if is_bracket else _Span(*sign.span(), "sign", sign[0])
@@ -203,7 +224,12 @@ class Protector:
         if mark[0] in QUOTES:
             usual = '"' if '"' in self.alphabet.marks else ""
             return None if mark[0] in self.alphabet.marks else _Span(*mark.span(), "other", mark[0], usual)
-        if mark[0] in known or ord(mark[0]) in self.apostrophes or self._tokenizers.knows(mark[0], 3):
+        if (
+            self._is_pretrained
+            or mark[0] in known
+            or ord(mark[0]) in self.apostrophes
+            or self._tokenizers.knows(mark[0], 3)
+        ):
             return None
         is_in_word = text[mark.start() - 1 : mark.start()].isalpha() and text[mark.end() : mark.end() + 1].isalpha()
         usual = "-" if is_in_word else "." if STOP.match(mark[0]) else ","
@@ -216,7 +242,7 @@ class Protector:
             is_between_words = text[span.start - 1 : span.start].isspace() and text[span.end : span.end + 1].isspace()
             return None if self.placeholders and is_between_words else ""
         if span.kind == "number" and span.kept.isdecimal():
-            is_known = NUMBER_PLACEHOLDERS[0] not in self.placeholders and self._tokenizers.knows(span.kept, 1)
+            is_known = not self.placeholders and self._tokenizers.knows(span.kept, 1)
             return span.kept if is_known or span.kept == "1" else None  # after 1, the noun stays singular
         return None
 
@@ -242,10 +268,15 @@ class Protector:
             for match in UNIT.finditer(text, position, span.start if span else len(text)):
                 add(*match.span(), Unit("", match[0], match[0].translate(self.apostrophes)))
             if span and span.start not in skipped:
-                read = span.read
-                if read is None:
-                    read = next(for_numbers if span.kind == "number" else for_words, None) or next(numbers)
-                add(span.start, span.end, Unit("", text[span.start : span.end], read, span.kept, span.kind == "term"))
+                unit = Unit("", text[span.start : span.end], span.read or "", span.kept, span.kind == "term")
+                if span.read is None and SMALL_NUMBER.match(unit.text) and span.kind == "number":
+                    unused = (
+                        x for x in self.spelt_stand_ins if x[0] not in (text.lower() + " ".join(u.read for u in units))
+                    )
+                    unit.read, unit.spellings = next(unused, ("", ()))
+                if span.read is None and not unit.read:
+                    unit.read = next(for_numbers if span.kind == "number" else for_words, None) or next(numbers)
+                add(span.start, span.end, unit)
             position = span.end if span else position
         return units, starts, ends[1:]
 

@@ -10,6 +10,7 @@ import regex
 
 from nmt.documents.protecting import Mark, Protected, Unit
 from nmt.documents.segments import CLOSE, MARK, OPEN, kind_and_number, plain
+from nmt.text import SYMBOLS, UNK
 from nmt.text.alphabet import NUMBER_OR_SIGN
 from nmt.text.spans import LETTER, NUMBER_PLACEHOLDERS, OUTPUT_UNIT, PLACEHOLDERS, UNIT
 from nmt.text.subwords import BYTES, LATER_BYTE
@@ -73,7 +74,8 @@ def restored(
     for column in missing:
         _put_missing(units, column, output)
     if sentence.free is not None:
-        output = _without_strays(units, output, sentence.free, is_known)
+        free = sentence.free + ("<>" if SYMBOLS[UNK] in text else "")
+        output = _without_strays(units, output, free, is_known)
     for unit in output:
         unit.text = unit.text.upper() if sentence.in_capitals and not unit.is_kept else unit.text
     _capitalise_first_term(units, output)
@@ -115,7 +117,8 @@ def _put_in_place_of_stand_ins(units: list[Unit], output: list[_Written]) -> lis
         if span.kept is None:
             continue
         reads_itself = span.reads_its_term
-        copies = [x for x in output if not x.is_kept and x.text == span.read and not reads_itself]
+        copies = [x for x in output if not x.is_kept and (x.text == span.read or x.text.lower() in span.spellings)]
+        copies = [] if reads_itself else copies
         alike = sum(other.kept is not None and other.read == span.read for other in units[column:])
         if copies:  # as many as the source has come in its order
             _claim(copies[0] if len(copies) == alike else max(copies, key=lambda x: x.weights[column]), units, column)
@@ -150,7 +153,7 @@ def _put_missing(units: list[Unit], column: int, output: list[_Written]) -> None
         _replace(_best_stretch(scores), units, column, output)
     elif (
         best is not None
-        and (span.read.isdigit() or span.read in tuple(NUMBER_PLACEHOLDERS))
+        and (span.read.isdigit() or span.spellings or span.read in tuple(NUMBER_PLACEHOLDERS))
         and (numbers or weight >= SURE)
     ):
         _claim(output[best], units, column)

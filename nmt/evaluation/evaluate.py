@@ -20,6 +20,7 @@ from nmt.corpus.reader import read_corpus, refuse_tabs
 from nmt.corpus.splits import random_subset
 from nmt.evaluation.named_models import load_named_models
 from nmt.evaluation.outputs import Evaluation, HeldOut, Scoring, evaluate
+from nmt.evaluation.pieces import leftovers
 from nmt.evaluation.report import LoadedModel, System, write_report
 from nmt.evaluation.scores import Scorer, name_of_tag, own_scorers, sacrebleu_scorers
 from nmt.evaluation.verdict import compare
@@ -34,8 +35,6 @@ log = logging.getLogger(__name__)
 
 _FEW_SENTENCES = 100
 _FILE_DEFAULTS = {key: getattr(ExtraConfig, key) for key in READING_KEYS}
-
-_PIECE_MARK = re.compile(r"@@(?: |$)|▁|￭|Ġ|(?<= )##(?=\w)")  # of subword-nmt, SentencePiece, OpenNMT, GPT-2 and BERT
 
 
 def write_evaluation(settings: EvaluateConfig, folder: Path) -> dict[str, Any]:
@@ -82,7 +81,7 @@ def _test_sets(settings: EvaluateConfig, models: Models | None) -> dict[str, dic
 def _has_test_split(stored: dict[str, Any]) -> bool:
     if not stored:
         return False
-    return bool(stored["test"] or (not stored["train"] and stored["ratios"][2]))
+    return bool(stored["test"] or (not stored["train"] and (stored["ratios"][2] or stored.get("folds"))))
 
 
 def _file_for_each(sets: dict[str, Any], key: str, files: str | list[str] | None) -> list[str | None]:
@@ -132,6 +131,7 @@ def _write_one(
         for path in _text_files(folder):
             path.unlink()
     system.evaluation.write(folder)
+    system.evaluation.write_sentences(folder)
     log.info(f"{system.description}, on {data_name}, {counted(len(rows), 'sentence')}:")
     log.info("\n".join(system.evaluation.summary()))
     if len(subset) == len(corpus):
@@ -325,7 +325,8 @@ def evaluate_file(
         raise InputError(f"{path} has {counted(len(lines), 'line')}, but the data has {len(corpus):,} sentences{gaps}")
     gap_lines = {row: lines[row] for row in corpus.gaps} if size == whole else {}
     hypotheses = [line for row, line in enumerate(lines[:size]) if row not in gap_lines]
-    _warn_of_pieces(path, hypotheses, corpus.targets)
+    for count, description in leftovers(hypotheses, corpus.targets):
+        log.warning(f"Warning: {count:,} lines of {path} {description}, which lowers the scores: undo that first")
     if is_reordered(hypotheses, corpus.targets):
         log.warning(f"Warning: the lines of {path} seem to be in another order than the references; were they sorted?")
     cased = any(line != line.lower() for line in hypotheses) or all(line == line.lower() for line in corpus.targets)
@@ -333,12 +334,3 @@ def evaluate_file(
     return Evaluation(
         corpus.select(rows), scored, replace(scoring, cased=cased), config.data.target_lang, None, gap_lines
     )
-
-
-def _warn_of_pieces(path: Path, hypotheses: list[str], references: list[str]) -> None:
-    marks = [match[0].strip() for match in map(_PIECE_MARK.search, hypotheses) if match]
-    if len(marks) > 1 + 2 * sum(bool(_PIECE_MARK.search(line)) for line in references):
-        log.warning(
-            f"Warning: {len(marks):,} lines of {path} are still in subword pieces, marked with {marks[0]}, "
-            "which lowers every score: join them first"
-        )

@@ -6,17 +6,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from nmt.config.schema import BleuConfig, SearchConfig
 from nmt.corpus.pairs import Corpus
+from nmt.evaluation.pieces import joiner_for
 from nmt.evaluation.scores import LENGTH_RATIOS, Scorer, length_ratio, names_to_print, rouge, sacrebleu_scorers
 from nmt.evaluation.stored import StoredOutput
 from nmt.inference.engine import Engine, TextBatch, text_batches
 from nmt.search.decoding import force
-from nmt.storage import write_lines
+from nmt.storage import write_csv, write_lines
 from nmt.text import PAD
 from nmt.text.tokenizers import Direction, Tokenizers
 
@@ -62,6 +63,13 @@ class Evaluation:
     loss: float | None = None  # per reference token
     gap_hypotheses: dict[int, str] = field(default_factory=dict)  # for the corpus's gaps, which are not scored
     cut_rows: list[int] = field(default_factory=list)  # whose translations reached the length limit
+    losses: list[float] = field(default_factory=list)  # each sentence's, per reference token
+
+    def __post_init__(self) -> None:
+        if join := joiner_for(self.corpus.targets):  # BLEU over pieces would be far too high
+            references = [list(map(join, lines)) for lines in self.corpus.references]
+            object.__setattr__(self, "corpus", replace(self.corpus, references=references))
+            object.__setattr__(self, "hypotheses", list(map(join, self.hypotheses)))
 
     @classmethod
     def of(cls, held_out: HeldOut, outputs: Iterable[Output], scoring: Scoring) -> Self:
@@ -74,6 +82,7 @@ class Evaluation:
             held_out.direction.codes[1],
             loss=sum(output.loss for output in outputs) / max(sum(output.tokens for output in outputs), 1),
             cut_rows=[row for row, output in enumerate(outputs) if output.cut_short],
+            losses=[output.loss / output.tokens for output in outputs],
         )
 
     @cached_property
@@ -102,7 +111,15 @@ class Evaluation:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        return self.main_scores | rouge(self.hypotheses, self.corpus.references, self.scoring.bleu.lowercase)
+        return self.main_scores | {name: float(scores.mean()) for name, scores in self._rouge.items()}
+
+    @cached_property
+    def _rouge(self) -> dict[str, np.ndarray]:
+        return rouge(self.hypotheses, self.corpus.references, self.scoring.bleu.lowercase)
+
+    def lowercased(self) -> Self:
+        """Returns the same output, scored without regard to case."""
+        return replace(self, scoring=replace(self.scoring, bleu=replace(self.scoring.bleu, lowercase=True)))
 
     @property
     def signatures(self) -> dict[str, str]:
@@ -132,6 +149,20 @@ class Evaluation:
             scored, size = iter(self.hypotheses), len(self.hypotheses) + len(self.gap_hypotheses)
             lines = (self.gap_hypotheses[row] if row in self.gap_hypotheses else next(scored) for row in range(size))
             write_lines(folder / "hypotheses.aligned.txt", lines)
+
+    def write_sentences(self, folder: Path) -> None:
+        """Writes sentences.csv: each sentence with its output, and every score."""
+        corpus = self.corpus
+        columns: dict[str, Any] = {"line": range(1, len(corpus) + 1) if corpus.lines is None else corpus.lines.tolist()}
+        columns |= {"source": corpus.sources, "reference": corpus.targets}
+        columns |= {f"reference{number}": lines for number, lines in enumerate(corpus.references[1:], start=2)}
+        columns |= {"output": self.hypotheses} | {
+            name: x.sentence_scores(self.counts[name]) for name, x in self.scorers.items()
+        }
+        columns |= {name: scores.tolist() for name, scores in self._rouge.items()}
+        columns |= {name: list(map(length_ratio, self.counts[by].tolist())) for name, by in LENGTH_RATIOS.items()}
+        columns |= {"loss": self.losses} if self.losses else {}
+        write_csv(folder / "sentences.csv", [list(columns), *map(list, zip(*columns.values(), strict=True))], mark=True)
 
     def samples(self, typical: bool = False) -> list[str]:
         """Returns lines to read: the first five sentences, or five around the median chrF."""

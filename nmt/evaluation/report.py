@@ -64,7 +64,11 @@ def write_report(
 ) -> dict[str, float]:
     """Writes the report, and returns the figures that it worked out, for metrics.json."""
     evaluation, baseline_evaluation, model = system.evaluation, baseline.evaluation if baseline else None, system.model
-    corpus, chrf = evaluation.corpus, sentence_chrf(evaluation)
+    compared = [
+        side.lowercased() if verdict and verdict.lowercased else side
+        for side in (evaluation, baseline_evaluation or evaluation)
+    ]
+    corpus, chrf = evaluation.corpus, sentence_chrf(compared[0])
     split = model.engine.tokenizers.source.split if model else words
     lengths = np.array([len(split(source)) for source in corpus.sources])
     trained = system.seen | baseline.seen if baseline else system.seen
@@ -94,8 +98,8 @@ def write_report(
         "chrf": chrf,
         "seen": seen.astype(int).tolist(),
         "baseline": baseline_evaluation
-        and {"outputs": baseline_evaluation.hypotheses, "chrf": sentence_chrf(baseline_evaluation)},
-        "lowercase": evaluation.scoring.bleu.lowercase,
+        and {"outputs": baseline_evaluation.hypotheses, "chrf": sentence_chrf(compared[1])},
+        "lowercase": compared[0].scoring.bleu.lowercase,
     }
     page = render(
         "evaluation/report.html",
@@ -107,8 +111,10 @@ def write_report(
         score_names=evaluation.labels,
         figures=figures,
         resamples=resample_count(len(corpus)),
-        by_length=bleu_by_group(length_masks(lengths), evaluation, baseline_evaluation),
-        by_novelty=bleu_by_group({"unseen": ~seen, "seen": seen} if trained else {}, evaluation, baseline_evaluation),
+        by_length=bleu_by_group(length_masks(lengths), compared[0], compared[1] if baseline else None),
+        by_novelty=bleu_by_group(
+            {"unseen": ~seen, "seen": seen} if trained else {}, compared[0], compared[1] if baseline else None
+        ),
         warnings=warnings,
         command=sacrebleu_command(evaluation.scoring.bleu, evaluation.scorers["bleu"], len(corpus.references)),
         maps=attention_samples(model, evaluation, lengths, chrf) if model else [],
@@ -203,7 +209,9 @@ def sentence_chrf(evaluation: Evaluation) -> list[float]:
 def attention_samples(
     model: LoadedModel, system: Evaluation, lengths: np.ndarray, chrf: list[float]
 ) -> list[tuple[int, Translation]]:
-    """Translates a few rows with attention, from the best to the worst, among the longer ones that fit a screen."""
+    """Follows a few of the scored translations with attention, from the best to the worst, among the longer ones that
+    fit a screen.
+    """
     rows = np.flatnonzero(lengths <= _LONGEST_MAPPED)
     if not len(rows):
         rows = np.array([lengths.argmin()])
@@ -211,5 +219,5 @@ def attention_samples(
     samples = []
     for place in np.unique(np.linspace(0, 0.95 * len(ranked), _MAPS).astype(int)):
         row = int(ranked[place])
-        samples.append((row, model.engine.attention_sample(system.corpus.sources[row], model.search, model.to)))
+        samples.append((row, model.engine.follow([system.corpus.sources[row]], [system.hypotheses[row]], model.to)[0]))
     return [(row, translation) for row, translation in samples if translation.alignment]

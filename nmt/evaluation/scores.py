@@ -7,6 +7,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
@@ -82,6 +83,13 @@ class Scorer:
             return _bleu(totals) if isinstance(self.metric, BLEU) else _chrf(totals, self.metric.beta)
         return np.array([self.score(row) for row in totals])
 
+    def sentence_scores(self, counts: np.ndarray) -> list[float]:
+        """Returns each sentence's own score. BLEU then skips the lengths of which a short sentence has no n-gram."""
+        metric = copy(self.metric)
+        if isinstance(metric, BLEU):
+            metric.effective_order = True
+        return [metric._compute_score_from_stats(row).score for row in counts.tolist()]
+
     def words(self, line: str) -> list[str]:
         """Returns the line's words, as the metric sees them."""
         return self.metric._preprocess_segment(line).split()
@@ -123,6 +131,9 @@ class OwnScorer(Scorer):
 
     def scores(self, totals: np.ndarray) -> np.ndarray:
         return totals[:, 0] / totals[:, 1]
+
+    def sentence_scores(self, counts: np.ndarray) -> list[float]:
+        return counts[:, 0].tolist()
 
     def signature(self, references: int) -> str:
         return f"nrefs:{references}|{self._description}"
@@ -200,13 +211,13 @@ def words(line: str) -> list[str]:
     return _WORD.findall(line)
 
 
-def rouge(hypotheses: Sequence[str], references: Sequence[Sequence[str]], lowercase: bool) -> dict[str, float]:
-    """Returns ROUGE-1, -2 and -L: the mean over sentences, each against its best reference."""
+def rouge(hypotheses: Sequence[str], references: Sequence[Sequence[str]], lowercase: bool) -> dict[str, np.ndarray]:
+    """Returns each sentence's ROUGE-1, -2 and -L, against its best reference."""
     scores = []
     for lines in zip(hypotheses, *references, strict=True):
         output, *others = (words(line.lower() if lowercase else line) for line in lines)
         scores.append(np.max([_f_scores(output, other) for other in others], axis=0))
-    return dict(zip(("rouge1", "rouge2", "rougeL"), (100 * np.mean(scores, axis=0)).tolist(), strict=True))
+    return dict(zip(("rouge1", "rouge2", "rougeL"), 100 * np.array(scores).T, strict=True))
 
 
 def _f_scores(a: list[str], b: list[str]) -> list[float]:

@@ -9,13 +9,28 @@ from pathlib import Path
 import numpy as np
 
 from nmt.corpus.pairs import Corpus
-from nmt.evaluation.scores import Scorer
+from nmt.evaluation.scores import OwnScorer, Scorer
 from nmt.messages import InputError
 from nmt.storage import checksum, replacing, written_lines
 
 
+class StoredScorer(OwnScorer):
+    """A metric of the user's, known only by the scores that their runs have stored."""
+
+    def __init__(self, name: str, signature: str, higher_is_better: bool) -> None:
+        def refuse(*_: object) -> None:
+            remedy = f"name its code, with metrics.{name}._target_=module.function"
+            raise InputError(f"Not every run has the score {name}", key=f"metrics.{name}", remedy=remedy)
+
+        super().__init__(name, refuse, signature.partition("|")[2])
+        self.higher_is_better = higher_is_better
+
+
 class StoredOutput:
-    """Counting takes a second for a few thousand sentences, so the counts are kept beside the text, by signature."""
+    """Reads an output's files.
+
+    Counting takes a second for a few thousand sentences, so the counts are kept beside the text, by signature.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -26,25 +41,36 @@ class StoredOutput:
 
     @cached_property
     def test_set(self) -> str:
-        """Equal for outputs that have the same references."""
+        """A checksum that is equal for outputs that have the same references."""
         return checksum(self._references)
 
     @cached_property
     def corpus(self) -> Corpus:
         return Corpus.read(self.folder)
 
+    @cached_property
+    def size(self) -> int:
+        """The number of sentences."""
+        return self._hypotheses.read_bytes().count(b"\n")
+
     def signature(self, scorer: Scorer) -> str:
         return scorer.signature(len(self._references))
 
     def counts(self, scorer: Scorer) -> np.ndarray:
-        """[sentences, counts]"""
-        with suppress(OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile), np.load(self._counts_file) as kept:
-            return kept[self._key(self.signature(scorer))]
-        rows = zip(written_lines(self._hypotheses), *self.corpus.references, strict=True)
-        try:
-            return np.stack([_sentence_counts(scorer, *row) for row in rows])
-        except ValueError as error:
-            raise InputError(f"The files in {self.folder} differ in length") from error
+        """Returns [sentences, counts]. A metric of the user's is computed anew if they have named its code."""
+        is_own = isinstance(scorer, OwnScorer)
+        if not is_own or isinstance(scorer, StoredScorer):
+            with (
+                suppress(OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile),
+                np.load(self._counts_file) as kept,
+            ):
+                return kept[self._key(self.signature(scorer))]
+        hypotheses, corpus = written_lines(self._hypotheses), self.corpus
+        if any(len(side) != len(hypotheses) for side in corpus.references):
+            raise InputError(f"The files in {self.folder} differ in length")
+        if is_own:
+            return scorer.counts(hypotheses, corpus.references, corpus.sources)
+        return np.stack([_sentence_counts(scorer, *row) for row in zip(hypotheses, *corpus.references, strict=True)])
 
     def keep_counts(self, by_signature: dict[str, np.ndarray]) -> None:
         arrays = {self._key(signature): counts for signature, counts in by_signature.items()}
@@ -56,7 +82,7 @@ class StoredOutput:
         return sorted(self.folder.glob("references*.txt"))
 
     def _key(self, signature: str) -> str:
-        """Counts for a text that has been edited since are never found."""
+        """Returns the name of some counts. It changes if the text is edited."""
         return hashlib.sha256(f"{signature} {self.test_set} {checksum([self._hypotheses])}".encode()).hexdigest()
 
 

@@ -1,6 +1,6 @@
 """Whether a system beats its baseline, on the sentences that neither has seen."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -70,8 +70,7 @@ def compare(system: Evaluation, baseline: Evaluation, seen: np.ndarray, judge: s
     scoring, judge = system.scoring, judge if judge in system.scorers else "bleu"
     lowercased = not scoring.bleu.lowercase and not (_writes_capitals(system) and _writes_capitals(baseline))
     if lowercased:
-        bleu = replace(scoring.bleu, lowercase=True)
-        system, baseline = (replace(side, scoring=replace(side.scoring, bleu=bleu)) for side in (system, baseline))
+        system, baseline = system.lowercased(), baseline.lowercased()
     unseen, left_out = int((~seen).sum()), int(seen.sum())
     scores, baseline_scores, p_values = {}, {}, {}
     if unseen >= FEWEST_SENTENCES:

@@ -1,16 +1,21 @@
 """The files that nmt-compare writes, and with which a sweep ends."""
 
 import logging
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from nmt.evaluation.scores import name_of_tag
+from nmt.evaluation.scores import Scorer, name_of_tag
+from nmt.experiments import table_formats
 from nmt.experiments.analysis import curves_figure, data_curves, data_figure, effects, last_doubling
-from nmt.experiments.leaderboard import Entry, Leaderboard, labels_of
+from nmt.experiments.entries import Entry, labels_of
+from nmt.experiments.leaderboard import Leaderboard
+from nmt.experiments.runs import SWEEP_COMMAND
+from nmt.experiments.shared_work import is_sweep_running
 from nmt.experiments.table import Table
 from nmt.messages import duration, short_path, table
 from nmt.pages import render
@@ -26,12 +31,21 @@ _CASED_SCORES = ("test/bleu_cased", "test/chrf_cased", "test/chrfpp_cased")
 
 
 class Comparison:
-    def __init__(self, board: Leaderboard, baseline: Sequence[str] = (), scores: Sequence[str] = TABLE_SCORES) -> None:
-        self._board, self._table = board, Table(board, scores, board.baseline(baseline))
+    """The leaderboard, the table and the curves of some runs."""
+
+    def __init__(
+        self,
+        board: Leaderboard,
+        baseline: Sequence[str] = (),
+        scores: Sequence[str] = TABLE_SCORES,
+        own: Mapping[str, Scorer] | None = None,
+    ) -> None:
+        self._board, self._table = board, Table(board, scores, board.baseline(baseline), own)
         self._data_curves = data_curves(board, self._table)
         self._doublings = [last_doubling(curve, self._table) for curve in self._data_curves]
 
-    def write_page(self, folder: Path, with_figure_files: bool = False) -> None:
+    def write_page(self, folder: Path, with_figure_files: bool = False, next_within: float | None = None) -> None:
+        """Writes leaderboard.html. A running sweep promises the next one `next_within` so many seconds."""
         board, figures = self._board, {}
 
         def drawn(drawing: AbstractContextManager[Figure], *file_names: str) -> str:
@@ -58,36 +72,48 @@ class Comparison:
             effects=effects(board),
             doublings=self._doublings,
             duration=duration,
+            training=table_formats.Training.of,
+            is_running=bool(next_within) or is_sweep_running(folder),
+            overdue_at=next_within and time.time() + next_within,
+            written_at=time.strftime("%Y-%m-%d %H:%M:%S"),
+            carry_on=_command_to_carry_on(board, folder),
         )
         write_text(folder / "leaderboard.html", page)
 
     def write_all(self, folder: Path) -> None:
-        """And prints the leaderboard and the table."""
+        """Writes every file, and prints the leaderboard and the table."""
         board = self._board
         if board.entries:
             self._show_runs(folder)
         if self._table.columns:
-            header, *rows = self._table.text_rows()
+            header, *rows = table_formats.text_rows(self._table)
             log.info("\n".join(["", table(header, rows), *self._table.notes, *self._doublings]))
-        write_text(folder / "table.tex", self._table.latex())
-        write_text(folder / "table.md", self._table.markdown())
-        write_csv(folder / "table.csv", self._table.csv_rows())
+        write_text(folder / "table.tex", table_formats.latex(self._table))
+        write_text(folder / "table.md", table_formats.markdown(self._table))
+        write_csv(folder / "table.csv", table_formats.csv_rows(self._table))
         self.write_page(folder, with_figure_files=True)
         for warning in board.warnings():
             log.warning(f"Warning: {warning}")
-        if board.entries and board.ranked_by in board.entries[0].metrics:
-            log.info(f"\nBest checkpoint: {short_path(board.entries[0].folder.best)}")
-            log.info(f"Reproduce it:    {board.entries[0].command}")
+        for name, entries in board.corpora.items():
+            if best := next((x for x in entries if x.state == "finished" and board.ranked_by in x.metrics), None):
+                log.info(f"\nBest checkpoint{f' on {name}' * bool(name)}: {short_path(best.folder.best)}")
+                log.info(f"Reproduce it:    {best.command}")
         log.info(f"Leaderboard:     {short_path(folder / 'leaderboard.html')}, and as .csv and .png")
         log.info(f"For a paper:     {short_path(folder / 'table.tex')}, and as .md and .csv; curves.pdf")
 
     def _show_runs(self, folder: Path) -> None:
-        board, entries = self._board, self._board.entries
+        board = self._board
+        entries = [entry for runs in board.corpora.values() for entry in runs]
         scores = [*_SCORES, *(name for name in _CASED_SCORES if any(name in entry.metrics for entry in entries))]
         if board.ranked_by not in scores:
             scores.insert(0, board.ranked_by)
-        header, tied = ["rank", *board.keys, "state", "best_epoch", *scores, "time", "device"], board.tied_with_best()
-        rows = [_row(rank, entry, board.keys, scores) for rank, entry in enumerate(entries, start=1)]
+        header = ["rank", *board.keys, "state", "best_epoch", *scores, "time", "device"]
+        tied = [is_tied for runs in board.corpora.values() for is_tied in board.tied_with_best(runs)]
+        rows = [
+            _row(rank, entry, board.keys, scores)
+            for runs in board.corpora.values()
+            for rank, entry in enumerate(runs, start=1)
+        ]
         printed_rows = [[_text(value, name) for name, value in zip(header, row, strict=True)] for row in rows]
         for cells, is_tied in zip(printed_rows, tied, strict=True):
             if is_tied:
@@ -106,10 +132,23 @@ class Comparison:
         write_csv(folder / "leaderboard.csv", [[*header, "tied_with_best", "folder"], *full_rows])
 
 
+def _command_to_carry_on(board: Leaderboard, folder: Path) -> str:
+    """Returns the sweep's command, if it has jobs left."""
+    path = folder / SWEEP_COMMAND
+    has_jobs_left = any(entry.state not in ("finished", "pruned") for entry in board.entries)
+    return path.read_text(encoding="utf-8", errors="replace").strip() if has_jobs_left and path.is_file() else ""
+
+
 def _row(rank: int, entry: Entry, keys: list[str], scores: list[str]) -> list[Any]:
     results = [entry.metrics.get(name) for name in ("best_epoch", *scores)]
-    time = entry.seconds and duration(entry.seconds)
-    return [rank, *map(entry.settings.get, keys), entry.state, *results, time, entry.device]
+    return [
+        rank,
+        *map(entry.settings.get, keys),
+        entry.state,
+        *results,
+        entry.seconds and duration(entry.seconds),
+        entry.device,
+    ]
 
 
 def _text(value: Any, name: str) -> str:

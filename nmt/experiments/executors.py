@@ -77,7 +77,7 @@ class LocalAttempt:
                 return False
             folder.path.mkdir(exist_ok=True)
             try:
-                held.enter_context(FileLock(folder.path / ".sweep.lock", timeout=0))
+                held.enter_context(FileLock(folder.sweep_lock, timeout=0))
             except Timeout:  # another sweep has the same job
                 return False
             if folder.state() == "finished":

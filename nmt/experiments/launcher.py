@@ -3,6 +3,8 @@
 import logging
 import os
 import secrets
+import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -16,10 +18,11 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
+from nmt.config.choices import as_typed
 from nmt.experiments.executors import Cluster
 from nmt.experiments.runs import Job
 from nmt.experiments.supervisor import Supervisor
-from nmt.messages import InputError, one_line_errors, short_path
+from nmt.messages import InputError, command, one_line_errors, short_path
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +49,7 @@ class SweepLauncher(Launcher, Callback):
         swept, folder = _swept_keys(config), Path(config.hydra.sweep.dir).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         is_search = "BasicSweeper" not in config.hydra.sweeper._target_
-        self._supervisor = Supervisor(folder, swept, _cluster(config, folder), is_search)
+        self._supervisor = Supervisor(folder, swept, _cluster(config, folder), is_search, _command(folder))
         hydra_context.callbacks.callbacks.append(self)  # a launcher is not otherwise told that the sweep is over
         log.info(f"Sweeping into {short_path(folder)}; to finish it later, add hydra.sweep.dir={short_path(folder)}")
 
@@ -104,6 +107,13 @@ def _typed(overrides: Any) -> list[str]:
     """Returns a list of Hydra's overrides as they were typed, with their interpolations unresolved."""
     listed: Any = OmegaConf.to_container(overrides, resolve=False)
     return listed
+
+
+def _command(folder: Path) -> str:
+    """Returns the command that carries this sweep on."""
+    typed = (as_typed(x) for x in sys.argv[1:] if not x.lstrip("+").startswith("hydra.sweep.dir="))
+    plugins = f"NMT_PLUGINS={shlex.quote(os.environ['NMT_PLUGINS'])} " if os.environ.get("NMT_PLUGINS") else ""
+    return plugins + command("nmt-train", *typed, f"hydra.sweep.dir={short_path(folder)}")
 
 
 def _swept_keys(config: DictConfig) -> list[str]:

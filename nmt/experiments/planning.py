@@ -11,8 +11,8 @@ from nmt.config.choices import typed_keys
 from nmt.config.overrides import IgnoredSetting, ignored_settings, override_key
 from nmt.config.parsing import assign
 from nmt.config.stored import ADDED, defaults_changed_since, identity
+from nmt.experiments.entries import Entry, labels_of, setting_key, typed_differences
 from nmt.experiments.inputs import changed_inputs
-from nmt.experiments.leaderboard import Entry, labels_of, setting_key, typed_differences
 from nmt.experiments.runs import OUTDATED, Job, RunFolder, say
 from nmt.messages import InputError
 

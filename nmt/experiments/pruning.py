@@ -1,23 +1,24 @@
 """Stopping the hopeless arms of a sweep early.
 
-All jobs pause at the same shares of their length, the rungs. Each arm is then judged by its seeds' mean,
+All jobs pause at the same shares of their length, the rungs. Each arm is then judged by its repeats' mean,
 against all the arms that have come that far. So a decision depends neither on the order of the jobs nor on the number
 of devices. It stands in the jobs' status.json.
 """
 
 import statistics
 
-from nmt.experiments.leaderboard import Entry, Leaderboard
+from nmt.experiments.entries import Entry
+from nmt.experiments.leaderboard import Leaderboard
 
 RUNGS = {"halving": (0.15, 0.45), "median": (0.25, 0.5)}
 
 
 def judge(board: Leaderboard, method: str, rung: float) -> list[Entry]:
     """Decides on the jobs that have paused at this rung, and returns those that it has pruned."""
-    arms = board.grouped([entry for entry in board.entries if str(rung) in entry.rungs])
-    scores = [
-        statistics.mean(board.ranking.value(entry.rungs[str(rung)][board.ranked_by]) for entry in arm) for arm in arms
-    ]
+    paused = [entry for entry in board.entries if str(rung) in entry.rungs]
+    values = board.centred({x: board.ranking.value(x.rungs[str(rung)][board.ranked_by]) for x in paused})
+    arms = board.grouped(paused)
+    scores = [statistics.mean(values[entry] for entry in arm) for arm in arms]
     least = _least_to_pass(scores, method)
     pruned = []
     for arm, score in zip(arms, scores, strict=True):

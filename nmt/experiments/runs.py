@@ -21,11 +21,12 @@ from nmt.config.resolve import keys_left_to_the_corpus
 from nmt.config.schema import OPEN_GROUPS, Config
 from nmt.config.stored import upgrade
 from nmt.messages import InputError
-from nmt.storage import SPLITS_FILE, write_json, write_text
+from nmt.storage import SPLITS_FILE, is_locked, write_json, write_text
 
 log = logging.getLogger(__name__)
 
 OUTDATED = "outdated"  # in a sweep's folder: the jobs whose corpus or code has changed since they ran
+SWEEP_COMMAND = "command.txt"  # in a sweep's folder: the latest command, which also carries it on
 
 _VARIABLE = "NMT_JOB"  # the environment reaches the ranks that Lightning starts, too
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
@@ -51,6 +52,7 @@ class RunFolder:
         self.back_translation = path / "back-translation"
         self.distillation = path / "distillation"
         self._lock_file = path / ".lock"
+        self.sweep_lock = path / ".sweep.lock"  # which a sweep holds for its job, also while that starts up
 
     @property
     def first_stage(self) -> "RunFolder":
@@ -107,16 +109,8 @@ class RunFolder:
         A run that was killed could not say so, but it lost its lock.
         """
         state = self.status().get("state", "interrupted")
-        return "interrupted" if state == "running" and not self._is_locked() else state
-
-    def _is_locked(self) -> bool:
-        try:
-            with FileLock(self._lock_file, timeout=0):
-                return False
-        except Timeout:
-            return True
-        except OSError:  # a folder that we may only read
-            return False
+        is_dead = state == "running" and not (is_locked(self._lock_file) or is_locked(self.sweep_lock))
+        return "interrupted" if is_dead else state
 
 
 def _read_json(path: Path) -> dict[str, Any]:

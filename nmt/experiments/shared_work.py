@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from filelock import FileLock, Timeout
 
 from nmt.messages import recorded_log
-from nmt.storage import replacing
+from nmt.storage import is_locked, replacing
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,11 @@ def new_shared_folder(sweep: Path) -> Iterator[Path]:
     temporary = tempfile.TemporaryDirectory(prefix=SHARED_PREFIX, dir=sweep, ignore_cleanup_errors=True)
     with temporary as folder, FileLock(Path(folder, "in-use")):
         yield Path(folder)
+
+
+def is_sweep_running(sweep: Path) -> bool:
+    """Whether a command is carrying out jobs in this folder just now."""
+    return any(map(is_locked, sweep.glob(f"{SHARED_PREFIX}*/in-use")))
 
 
 def once(folder: str | None, key: Any, work: Callable[[], T]) -> T:

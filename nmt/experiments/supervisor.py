@@ -15,15 +15,16 @@ from nmt.config.parsing import flatten
 from nmt.config.schema import DATA_FILE_KEY, as_list
 from nmt.corpus.files import is_present
 from nmt.evaluation.scores import Ranking, score_text
+from nmt.experiments.entries import Entry, setting_key
 from nmt.experiments.executors import Cluster, ClusterAttempt, LocalAttempt
-from nmt.experiments.hparams import write_hparams
-from nmt.experiments.leaderboard import Entry, Leaderboard, setting_key
+from nmt.experiments.leaderboard import Leaderboard
 from nmt.experiments.leases import available_cores, visible_gpus
 from nmt.experiments.planning import Request, plan_jobs, refuse_ignored_keys, set_aside_if_outdated
 from nmt.experiments.pruning import RUNGS, judge
-from nmt.experiments.runs import Job, say
+from nmt.experiments.runs import SWEEP_COMMAND, Job, say
 from nmt.experiments.shared_work import new_shared_folder
-from nmt.messages import InputError, epoch_line
+from nmt.messages import InputError, Stopped, epoch_line
+from nmt.storage import write_text
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +32,21 @@ _WORST_VALUE = -1000.0  # of a failed job, where 0 is not the worst that a score
 _NEXT_IN_LINE = 8  # jobs that look for a free device
 _PATIENCE = 3  # seconds without a running job, after which the sweep says what it waits for
 _PAGE_SHARE = 0.05  # of the time, at most, goes into keeping leaderboard.html current
+_PAGE_SECONDS = 30  # it is written at least this often, if that share allows, which shows that the sweep is alive
 
 
 class Supervisor:
     """Plans and runs the jobs of one command. A search hands them over in several batches."""
 
-    def __init__(self, folder: Path, swept_keys: list[str], cluster: Cluster | None, is_search: bool) -> None:
+    def __init__(
+        self, folder: Path, swept_keys: list[str], cluster: Cluster | None, is_search: bool, command: str
+    ) -> None:
+        self._command = command  # which carries the sweep on
         self.folder, self.swept_keys, self.is_search, self._cluster = folder, swept_keys, is_search, cluster
         self._requests: list[Request] = []
         self._jobs: dict[str, Job] = {}  # by their folders, since two requests may have the same settings
-        self._page_is_stale, self._page_due = True, 0.0
+        self._page_shows: Any = None  # how far each job had come when the page was written
+        self._page_due = 0.0
 
     def plan(self, requests: Sequence[Request]) -> list[Job]:
         """Returns a job for each request. Bad settings are refused now, unless a search may have drawn them."""
@@ -57,18 +63,25 @@ class Supervisor:
         """Runs the jobs until each has finished, failed or been pruned."""
         jobs = [job for job in jobs if self._jobs.setdefault(job.path, job) is job]
         method = jobs[0].values["prune"] if jobs else ""
-        rungs = RUNGS[method] if method else ()
         jobs = list(self._unfinished(jobs, bool(method)))
-        self._enlist(jobs)
-        with self._heartbeat(), new_shared_folder(self.folder) as shared:
-            jobs = [replace(job, shared_folder=str(shared)) for job in jobs]
-            for rung in rungs:
-                behind = [job for job in jobs if str(rung) not in job.folder.status().get("rungs", {})]
-                self._carry_out([replace(job, pause_at=rung) for job in behind])
-                for entry in judge(Leaderboard([self.folder]), method, rung):
-                    say(entry.folder, f"pruned after {rung:.0%} of its training")
-                jobs = [job for job in jobs if job.folder.state() not in ("finished", "failed", "pruned")]
-            self._carry_out(jobs)
+        try:
+            with self._heartbeat(), new_shared_folder(self.folder) as shared:
+                self._enlist(jobs)
+                self._run_rungs([replace(job, shared_folder=str(shared)) for job in jobs], method)
+        except (Stopped, KeyboardInterrupt):
+            self._write_page(is_running=False)
+            log.info(f"To carry on:\n  {self._command}")
+            raise
+
+    def _run_rungs(self, jobs: list[Job], method: str | None) -> None:
+        """Runs the jobs up to each of the pruning `method`'s pauses, and then those that are left to their end."""
+        for rung in RUNGS[method] if method else ():
+            behind = [job for job in jobs if str(rung) not in job.folder.status().get("rungs", {})]
+            self._carry_out([replace(job, pause_at=rung) for job in behind])
+            for entry in judge(Leaderboard([self.folder]), str(method), rung):
+                say(entry.folder, f"pruned after {rung:.0%} of its training")
+            jobs = [job for job in jobs if job.folder.state() not in ("finished", "failed", "pruned")]
+        self._carry_out(jobs)
 
     def finish(self) -> None:
         """Writes the leaderboard and the table, and raises if any job has failed."""
@@ -110,7 +123,8 @@ class Supervisor:
             yield job
 
     def _enlist(self, jobs: list[Job]) -> None:
-        """Lists the jobs in their folders, and tells TensorBoard what sets all of the sweep's jobs apart."""
+        """Lists the jobs in their folders, with their order."""
+        write_text(self.folder / SWEEP_COMMAND, f"{self._command}\n")
         first_number = len(list(self.folder.glob("*/status.json")))
         for number, job in enumerate(jobs, start=first_number):
             if job.folder.state() not in ("running", "paused"):
@@ -118,11 +132,6 @@ class Supervisor:
                 if not self.is_search and not job.folder.status():
                     status["order"] = number
                 job.record(**status)
-        board = Leaderboard([self.folder])
-        keys = dict.fromkeys([*map(setting_key, self.swept_keys), *board.keys])
-        logged = [entry for entry in board.entries if entry.settings.get("trainer.logger") is not False]
-        if jobs and logged:
-            write_hparams({entry.folder.path: {key: entry.settings.get(key) for key in keys} for entry in logged})
 
     def _carry_out(self, jobs: list[Job]) -> None:
         """Starts each job as soon as it has a device, and follows them all to their end."""
@@ -137,14 +146,15 @@ class Supervisor:
                 for watch in [watch for watch in watches if not watch.attempt.awaits_device] + in_line:
                     if watch.poll():
                         watches.remove(watch)
-                        self._page_is_stale = True
                 if not all(watch.attempt.awaits_device for watch in watches):
                     say_why_at = time.monotonic() + _PATIENCE
                 elif watches and time.monotonic() > say_why_at:
                     log.info("Waiting for a GPU or cores, which the jobs of another sweep on this machine hold")
                     say_why_at = math.inf
-                if watches and self._page_is_stale and time.monotonic() > self._page_due:
-                    self._write_page()
+                progress, waited = [watch.progress for watch in watches], time.monotonic() - self._page_due
+                if watches and waited > (_PAGE_SECONDS if progress == self._page_shows else 0):
+                    self._page_shows = progress
+                    self._write_page(is_running=True)
                 time.sleep(random.uniform(0.1, 0.2))  # uneven, or two sweeps could forever take one GPU each of two
         finally:
             for watch in watches:
@@ -163,13 +173,16 @@ class Supervisor:
             _fail(job, error)
             return None
 
-    def _write_page(self) -> None:
+    def _write_page(self, is_running: bool) -> None:
         from nmt.experiments.comparison import Comparison  # only now, to keep the start quick
 
         began = time.process_time()
         with suppress(InputError, OSError):  # the jobs go on, and the sweep's end reports it
-            Comparison(Leaderboard([self.folder])).write_page(self.folder)
-        self._page_is_stale, self._page_due = False, time.monotonic() + (time.process_time() - began) / _PAGE_SHARE
+            comparison = Comparison(Leaderboard([self.folder]))
+            # Drawing takes time too, so the promise is generous.
+            within = 2 * _PAGE_SECONDS + 10 * (time.process_time() - began) / _PAGE_SHARE
+            comparison.write_page(self.folder, next_within=within + _PAGE_SECONDS if is_running else None)
+        self._page_due = time.monotonic() + (time.process_time() - began) / _PAGE_SHARE
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:
@@ -199,6 +212,11 @@ class _Watch:
         self.attempt, folder = attempt, attempt.job.folder
         self._verb = "resumed" if folder.last.exists() else "started"
         self._epochs = len(folder.status().get("history", []))
+
+    @property
+    def progress(self) -> tuple[str, int]:
+        """A value that changes when the job starts, and with each of its epochs."""
+        return self._verb, self._epochs
 
     def poll(self) -> bool:
         job, folder = self.attempt.job, self.attempt.job.folder

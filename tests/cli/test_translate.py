@@ -41,7 +41,7 @@ def test_a_pipe_is_answered_line_by_line(trained, expected):
         print(sentence, file=process.stdin, flush=True)
         assert process.stdout.readline() == translation + "\n"
     code, out, error = finish(process, "ba " * 2000)
-    assert code == 0 and out.count("\n") == 1 and error.startswith("Line 4 has 2,000 tokens")
+    assert code == 0 and out.count("\n") == 1 and len(out.split()) > 512 and not error
 
 
 def test_a_terminal_gets_a_prompt(trained, expected):

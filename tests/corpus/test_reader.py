@@ -171,11 +171,11 @@ def test_reading_stops_past_a_tenth_and_twenty_lines():
         read(plain(DEMO_PAIRS[:50]) + "broken\n" * 21)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_encodings_are_named_and_never_guessed(encoding):
     with pytest.raises(InputError, match="pairs.txt.*data.encoding"):
         read(plain().encode(encoding))
-    assert read(plain().encode(encoding), encoding=encoding)[0] == PAIRS
+    assert read(plain().encode(encoding), encoding=encoding)[0] == read(plain().encode("utf-16"))[0] == PAIRS
 
 
 def test_languages_find_the_columns():

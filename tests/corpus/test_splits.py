@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nmt import InputError
 from nmt.corpus.pairs import Corpus, Seen, sentence_keys
 from nmt.corpus.splits import load_splits, split_at_random
 from tests.support import config_of, reversal_pairs, write_pairs
@@ -115,3 +116,32 @@ def test_smaller_shares_lie_inside_larger_ones_with_one_test_set(corpus):
     )
     assert set(quarter.train.sources) < set(half.train.sources) < set(whole.train.sources)
     assert abs(len(quarter.train) - len(whole.train) / 4) < 1 and (quarter.val, quarter.test) == (whole.val, whole.test)
+
+
+def folds_of(pairs, *settings):
+    corpus = Corpus([source for source, _ in pairs], [[target for _, target in pairs]])
+    configs = (config_of("data.folds=4", f"data.fold={fold}", *settings).data for fold in range(4))
+    splits = (split_at_random(corpus, config, Seen()) for config in configs)
+    return [{name: list(zip(x.sources, x.targets, strict=True)) for name, x in split.items()} for split in splits]
+
+
+def test_folds_test_each_pair_once_share_no_sentence_and_outlast_an_edit():
+    pairs = [(f"frase {x}", f"sentence {x // 2}") for x in range(600)] + [(f"sì {x}", "Yes") for x in range(90)]
+    folds = folds_of(pairs)
+    assert sorted(pair for fold in folds for pair in fold["test"]) == sorted(pairs)
+    edited = folds_of([*pairs[:9:-1], ("nuova", "new")])
+    for fold, after in zip(folds, edited, strict=True):
+        sentences = [{text for pair in split for text in pair} for split in fold.values()]
+        assert sum(map(len, sentences)) == len(set.union(*sentences)) and 35 <= len(fold["val"]) <= 105
+        assert all(set(fold[name]) - set(pairs[:10]) <= set(after[name]) for name in fold)
+    small = folds_of(pairs, "data.max_examples=200")
+    assert len({pair for fold in small for pair in fold["test"]}) == 200 == sum(map(len, small[0].values()))
+    assert all(set(some["test"]) <= set(fold["test"]) for some, fold in zip(small, folds, strict=True))
+
+
+@pytest.mark.parametrize(
+    "settings, cause", [("data.fold=1", "set data.folds too"), ("data.folds=3 data.fold=3", "counts from 0 to 2")]
+)
+def test_a_fold_that_does_not_exist_is_refused(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        config_of(*settings.split())

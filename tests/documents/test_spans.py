@@ -31,13 +31,14 @@ SPANS += ["120 €", "-64", "/usr/local/bin", "docs/libro.md", r"C:\Dati\a.txt",
 SPANS += ["josé@posta.it", "perché.docx", "Foto.JPG", "1½", r"C:\Program Files\Mio Programma\a.txt", "Где ключи"]
 
 
-def protector(placeholders=False, terms=(), marks="'\"", spelling="", written=""):
+def protector(placeholders=False, terms=(), marks="'\"", spelling="", written="", languages=(None, None)):
     tokenizers = SimpleNamespace(
         alphabet=lambda _: Alphabet(("Latn",), marks, True, "", spelling, written),
+        direction=lambda _: SimpleNamespace(codes=languages),
         placeholder_characters=PLACEHOLDERS * placeholders,
         source=SimpleNamespace(name="subword", encode=lambda word: [0] if word == "Tom" else [0, 0, 0]),
         source_characters=set(".,?!:-"),
-        knows=lambda word, _: word in ("casa", "due", "Dieci", "2"),
+        knows=lambda word, _: word in ("casa", "due", "Dieci", "2", "cinque", "sette"),
     )
     return Protector(tokenizers, None, Glossary(terms))
 
@@ -96,6 +97,14 @@ def test_a_span_is_protected_whole(span):
 )
 def test_spans_and_marks_go_where_the_model_put_their_words(text, output, sources, expected):
     assert through(text, output, sources) == expected
+
+
+def test_a_model_without_placeholders_for_numbers_reads_a_small_number_in_words():
+    assert protector(languages=("it", "en")).sentence("Cinque o 35 nel 1990.").read == "Cinque o sette nel 10."
+    assert (
+        through("Ho 35 cani e 3 gatti.", "I have seven cats and five dogs.", languages=("it", "en"))
+        == "I have 3 cats and 35 dogs."
+    )
 
 
 def test_the_corpus_says_what_a_word_is():

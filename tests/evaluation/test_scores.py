@@ -56,7 +56,7 @@ def test_the_target_language_chooses_the_tokeniser():
 
 def test_rouge_reads_any_script():
     # Three of four words, one of three pairs of words, and a common subsequence of three.
-    scores = rouge(["Кот спит на окне."], [["кот спит у окне"]], lowercase=True)
+    scores = {name: x[0] for name, x in rouge(["Кот спит на окне."], [["кот спит у окне"]], lowercase=True).items()}
     assert scores == pytest.approx({"rouge1": 75, "rouge2": 100 / 3, "rougeL": 75}, abs=1e-3)
     assert rouge(["猫在睡"], [["狗在睡"]], lowercase=True)["rouge2"] == pytest.approx(50)
 
@@ -64,7 +64,7 @@ def test_rouge_reads_any_script():
 def test_rouge_is_torchmetrics_own():
     references = [REFERENCES, [line[3:] + " Co" for line in REFERENCES]]
     theirs = rouge_score(OUTPUTS, list(zip(*references, strict=True)), rouge_keys=("rouge1", "rouge2", "rougeL"))
-    ours = rouge(OUTPUTS, references, lowercase=True)
+    ours = {name: x.mean() for name, x in rouge(OUTPUTS, references, lowercase=True).items()}
     assert ours == pytest.approx({name: 100 * theirs[f"{name}_fmeasure"].item() for name in ours}, rel=1e-5)
 
 

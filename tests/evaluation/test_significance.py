@@ -1,43 +1,37 @@
 import numpy as np
 import pytest
 
+from benchmarks.significance import alarms
 from nmt.config.schema import BleuConfig
 from nmt.evaluation.scores import sacrebleu_scorers
-from nmt.evaluation.significance import Resampled, holm, p_value_over_seeds, paired_p_value
+from nmt.evaluation.significance import Difference, Resampled, holm, paired_p_value
 
 SCORERS = sacrebleu_scorers(BleuConfig(True, "13a"), None)
-SENTENCES = 100
 
 
-def simulated_arms(random, arms, seeds, between_seeds, gain=0.0):
-    """Sentences differ in difficulty, seeds in skill, and each seed has its own luck with each sentence."""
-    lengths, difficulty = random.integers(5, 20, (SENTENCES, 1)), random.normal(0, 1, (SENTENCES, 1))
-    written = lengths - np.arange(4)
-
-    def output(skill):
-        skill += random.normal(0, between_seeds) + random.normal(0, 0.7, (SENTENCES, 1))
-        matched = random.binomial(written, (1 / (1 + np.exp(difficulty - 1 - skill))) ** np.arange(1, 5))
-        return Resampled.of(SCORERS["bleu"], np.hstack([lengths, lengths, matched, written]))
-
-    return [[output(gain if arm else 0.0) for _ in range(seeds)] for arm in range(arms)]
+@pytest.mark.parametrize(
+    "arms, seeds, folds, corpora, spread",
+    [(2, 2, 1, 1, 0.3), (2, 3, 1, 1, 0.0), (4, 3, 1, 1, 0.1), (2, 1, 3, 1, 0.3), (2, 2, 2, 1, 0.1), (2, 1, 3, 3, 0.2)],
+)
+def test_equal_arms_are_called_different_about_once_in_twenty(arms, seeds, folds, corpora, spread):
+    assert 0.02 <= alarms(250, arms, seeds, folds, corpora, spread) <= 0.08
 
 
-def alarms(trials, arms, seeds, between_seeds, gain=0.0):
-    """How often any arm is called different from the first."""
-    random, count = np.random.default_rng(0), 0
-    for _ in range(trials):
-        baseline, *others = simulated_arms(random, arms, seeds, between_seeds, gain)
-        count += min(holm([p_value_over_seeds(arm, baseline) for arm in others])) < 0.05
-    return count / trials
+@pytest.mark.parametrize("seeds, folds, corpora", [(3, 1, 1), (1, 5, 1), (1, 3, 3)])
+def test_a_real_gain_is_found(seeds, folds, corpora):
+    assert alarms(30, 2, seeds, folds, corpora, 0.05, gain=0.5) > 0.8
 
 
-@pytest.mark.parametrize("arms, seeds, between_seeds", [(2, 2, 0.3), (2, 3, 0.0), (4, 3, 0.1)])
-def test_equal_arms_are_called_different_about_once_in_twenty(arms, seeds, between_seeds):
-    assert 0.02 <= alarms(250, arms, seeds, between_seeds) <= 0.08
+def test_one_seed_on_each_fold_gives_the_paired_t_test():
+    gaps = np.array([1.0, 2.5, 1.7])
+    t = gaps.mean() / (gaps.std(ddof=1) / 3**0.5)
+    exact = 1 - t / (2 + t**2) ** 0.5  # for two degrees of freedom
+    assert Difference.over_splits([Difference(gap, 0.1) for gap in gaps]).p_value == pytest.approx(exact, rel=0.15)
 
 
-def test_a_real_gain_is_found():
-    assert alarms(30, 2, 3, 0.05, gain=0.5) > 0.8
+def test_the_same_sentences_in_several_splits_count_once():
+    part = Difference(1.0, 0.3, 0.0, 2)
+    assert Difference.over_splits([part] * 4, overlap=4).p_value == pytest.approx(part.p_value)
 
 
 @pytest.mark.parametrize("sentences", [1, 9, 10])
@@ -46,8 +40,7 @@ def test_no_difference_is_significant_on_under_ten_sentences(sentences):
         Resampled.of(SCORERS["bleu"], np.array([[8, 8, *matched, 8, 7, 6, 5]] * sentences))
         for matched in ([8, 7, 6, 5], [4, 3, 2, 1])
     )
-    for p_value in (paired_p_value(right, wrong), p_value_over_seeds([right] * 2, [wrong] * 2)):
-        assert (p_value < 0.05) == (sentences == 10)
+    assert (paired_p_value(right, wrong) < 0.05) == (sentences == 10)
 
 
 def test_holms_correction():

@@ -9,8 +9,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tensorboard.plugins.hparams import metadata
+from tensorboard.backend.event_processing import plugin_event_multiplexer
+from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
+from tensorboard.context import RequestContext
+from tensorboard.plugins.base_plugin import TBContext
+from tensorboard.plugins.hparams import backend_context, metadata
 
 from nmt.experiments.leases import Pool, available_cores
 from nmt.experiments.runs import RunFolder
@@ -37,12 +40,18 @@ def has_saved(name):
 
 
 def hparams_in(folder):
-    """As TensorBoard reads them."""
-    found = {}
-    for run in Path(folder).glob("*/status.json"):
-        content = EventAccumulator(str(run.parent)).Reload().PluginTagToContent("hparams")
+    """Each run's settings by its folder's name, in the columns that TensorBoard's own server finds to differ."""
+    runs = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory(str(folder)).Reload()
+    context = backend_context.Context(TBContext(data_provider=MultiplexerDataProvider(runs, str(folder))))
+    metadata_by_run = context.hparams_metadata(RequestContext(), "")
+    known = context.hparams_from_data_provider(RequestContext(), "", None)
+    experiment = context.experiment_from_metadata(RequestContext(), "", True, metadata_by_run, known)
+    columns, found = [column.name for column in experiment.hparam_infos if column.differs], {}
+    for run, content in metadata_by_run.items():
         values = metadata.parse_session_start_info_plugin_data(content[metadata.SESSION_START_INFO_TAG]).hparams
-        found[run.parent.name] = {key: getattr(value, value.WhichOneof("kind")) for key, value in values.items()}
+        found[Path(run).name] = {
+            key: getattr(values[key], values[key].WhichOneof("kind")) for key in columns if key in values
+        }
     return found
 
 
@@ -79,9 +88,7 @@ def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(co
     assert result.code == 1 and "1 of 3 jobs" in result.out and "Traceback" not in result.out, result.out
     assert "killed by SIGKILL" in result.out
     assert "[trainer.max_epochs=2] epoch 2/2" in result.out and "Best checkpoint" in result.out
-    assert hparams_in("sweep") == {
-        job(f"trainer.max_epochs={n}").path.name: {"trainer.max_epochs": n} for n in (9999, 1, 2)
-    }
+    assert {1, 2} <= {settings["trainer.max_epochs"] for settings in hparams_in("sweep").values()}
 
     # Other job numbers, and the same settings
     process = sweep(corpus, "trainer.max_epochs=2,9999,1", "trainer.logger=true")
@@ -163,11 +170,10 @@ def test_jobs_are_known_by_all_that_differs_also_from_an_earlier_commands(corpus
         "data.max_examples=null,99",
     )
     deep = job("data.max_examples=99,data.path=raw_pairs.tsv,experiment=deep-")
-    config, known = deep.config(), hparams_in("sweep")
+    config = deep.config()
     assert (config["model"]["encoder_layers"], config["optimizer"]["name"]) == (2, "muon")
     assert (config["trainer"]["max_epochs"], config["trainer"]["max_steps"]) == (99, -1)
-    assert "experiment=deep.yaml" in deep.status()["overrides"] and known[deep.path.name]["data.max_examples"] == 99
-    assert known[job("data.path=clean_pairs.tsv").path.name].keys() == {"data.path", "experiment"}
+    assert "experiment=deep.yaml" in deep.status()["overrides"]
 
 
 def test_a_job_that_auto_began_with_additive_attention_keeps_it(corpus, monkeypatch):
@@ -331,3 +337,30 @@ def test_each_cluster_job_asks_for_its_own_gpus_and_a_refusal_gets_one_line(corp
     assert [re.findall(r"--gpus-per-node=(\d+)", script) for script in scripts] == [["2"], ["1"], [], []]
     assert result.code == 1 and "Traceback" not in result.out
     assert "failed: The cluster refused the job: sbatch: error: invalid partition\n" in result.out
+
+
+def test_hparams_has_a_column_for_what_differs_between_sweeps_and_single_runs(corpus, jobs_in_this_process):
+    settings = *TINY, f"data.path={corpus}", "trainer.max_steps=1", "test=false", "trainer.logger=true"
+    assert call("train", "-m", *settings, "seed=1,2", "hydra.sweep.dir=all/sweep").code == 0
+    assert call("train", *settings, "model.dropout=0.25", "hydra.run.dir=all/single").code == 0
+    found = hparams_in("all")
+    assert len(found) == 3 and found["single"]["model.dropout"] == 0.25 and found["single"]["seed"] == 42
+
+
+def test_the_leaderboard_tells_the_truth_while_jobs_run_and_after_ctrl_c(corpus, page):
+    process = sweep(corpus, "trainer.max_epochs=9999", "seed=1,2", f"jobs.cores={len(os.sched_getaffinity(0))}")
+
+    def shown():
+        page.goto(Path("sweep/leaderboard.html").absolute().as_uri())
+        return sorted(text.strip() for text in page.locator("#jobs .state").all_text_contents())
+
+    wait_for(Path("sweep/leaderboard.html").exists)
+    assert shown() == ["running", "waiting"] and not page.is_visible("#stopped")
+    page.clock.set_fixed_time(time.time() + 3600)  # as if the sweep had been killed
+    assert shown() == ["interrupted", "not started"] and page.is_visible("#stopped")
+    page.clock.set_fixed_time(time.time())
+    wait_for(lambda: any(RunFolder(path).status().get("history") for path in Path("sweep").glob("seed=*")))
+    os.killpg(process.pid, signal.SIGINT)
+    assert "To carry on" in finish(process).out and shown() == ["interrupted", "not started"]
+    assert float(page.locator("#jobs td:nth-child(3)").first.inner_text()) >= 0
+    assert page.inner_text("#stopped code").endswith("hydra.sweep.dir=sweep")

@@ -23,8 +23,8 @@ def test_blank_lines_stay_blank_and_neighbours_change_nothing(translator):
     assert translator.translate([]) == []
 
 
-def test_a_line_past_the_limit_is_cut_with_a_warning(translator, caplog):
-    assert len(translator.translate(["ba", "ca " * 2000])) == 2
+def test_a_line_past_the_limit_is_scored_in_part_with_a_warning(translator, caplog):
+    assert len(translator.score(["ba", "ca " * 2000], ["bo", "co"])) == 2
     assert "Line 2 has 2,000 tokens" in caplog.text and "512" in caplog.text
 
 
@@ -39,9 +39,9 @@ def test_n_best_lists_are_ranked_and_score_as_given_translations(translator):
 
 
 def test_attention_lines_up_with_the_tokens_even_after_an_unknown_word(translator):
-    ((best,),) = translator.translate_n_best(["ba $x_^$ 猫 ca"], attention=True)
-    assert best.source_tokens == ["ba", "$", "x_", "^", "$", "猫", "ca", "<eos>"]
-    assert best.attention.shape == (len(best.tokens), 8)
+    ((best,),) = translator.translate_n_best(["ba zork $x_^$ ca"], attention=True)
+    assert best.source_tokens == ["ba", "zork", "$x_^$", "ca", "<eos>"]
+    assert best.attention.shape == (len(best.tokens), 5)
     np.testing.assert_allclose(best.attention.sum(axis=1), 1, rtol=1e-5)
     best.save_attention("map.png")
     assert Path("map.png").read_bytes().startswith(b"\x89PNG")

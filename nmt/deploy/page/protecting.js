@@ -26,10 +26,12 @@ function protect(marked, direction, tokenizer, isGiven) {
 }
 
 function faultIn(output, { read, units, free }) {
-  const items = (text) => text.match(patterns.numberOrSign) ?? [];
+  const items = (text) => text.replaceAll("<unk>", "").match(patterns.numberOrSign) ?? [];
   const without = (all, some) => some.reduce((left, item) => (left.includes(item) ? left.toSpliced(left.indexOf(item), 1) : left), all);
   const spans = units.filter((unit) => unit.kept !== undefined && !readsItsTerm(unit)).map((unit) => unit.read);
   if (without(items(spans.join(" ")), items(output)).length) return "lost";
+  const words = output.toLowerCase().match(patterns.unit) ?? [];
+  if (units.some(({ spellings }) => spellings && !spellings.some((word) => words.includes(word)))) return "lost";
   return without(items(output), items(read)).some((item) => !isFree(item, free)) ? "added" : null;
 }
 
@@ -57,7 +59,7 @@ function spansIn(text, kept, direction, tokenizer) {
   return withSignsJoined(withLabelUnread(withoutOverlaps(spans.filter(Boolean)), text), text).map((span) => {
     if (span.read !== undefined) return span;
     if (span.kind === "sign") return placeholders && isBlank(text[span.start - 1]) && isBlank(text[span.end]) ? span : { ...span, read: "" };
-    const isKnown = () => !placeholders.includes(constants.numberPlaceholders[0]) && tokenizer.knows(span.kept, 1);
+    const isKnown = () => !placeholders && tokenizer.knows(span.kept, 1);
     return span.kind === "number" && isDigits(span.kept) && (span.kept === "1" || isKnown()) ? { ...span, read: span.kept } : span;
   });
 }
@@ -151,7 +153,7 @@ function withInnerMarks(spans, codes) {
   return codes;
 }
 
-function unitsOf(text, spans, skipped, { apostrophes, placeholders }) {
+function unitsOf(text, spans, skipped, { apostrophes, placeholders, speltStandIns }) {
   const [units, taken] = [[], new Set(text.match(patterns.numberOrSign))];
   const [forWords, forNumbers] = [constants.wordPlaceholders, constants.numberPlaceholders].map((kind) => [...placeholders].filter((x) => kind.includes(x)));
   const numbers = [...constants.standIns, ...range(61, 61 + spans.length + taken.size).map(String)].filter((x) => !taken.has(x));
@@ -165,7 +167,9 @@ function unitsOf(text, spans, skipped, { apostrophes, placeholders }) {
     for (const { 0: word, index, end } of matches(patterns.unit, text.slice(position, span?.start)))
       add(position + index, position + end, { read: [...word].map((letter) => apostrophes[letter] ?? letter).join("") });
     if (!span) break;
-    if (!skipped.has(span.start)) add(span.start, span.end, { ...span, read: span.read ?? (span.kind === "number" ? forNumbers : forWords).shift() ?? numbers.shift() });
+    const isSmall = span.read === undefined && span.kind === "number" && has(patterns.smallNumber, text.slice(span.start, span.end));
+    const [word, spellings] = (isSmall && speltStandIns.find(([x]) => !(text.toLowerCase() + units.map(({ read }) => read).join(" ")).includes(x))) || [];
+    if (!skipped.has(span.start)) add(span.start, span.end, { ...span, spellings, read: span.read ?? word ?? (span.kind === "number" ? forNumbers : forWords).shift() ?? numbers.shift() });
     position = span.end;
   }
   return units;

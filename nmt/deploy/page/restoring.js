@@ -12,7 +12,7 @@ function restored({ units, marks, free, inCapitals, isHeading }, text, read, wri
   });
   if (isHeading && output.length > 1 && output.at(-1).text === ".") output.pop();
   for (const column of putInPlaceOfStandIns(units, output)) putMissing(units, column, output);
-  if (free !== null) output = withoutStrays(units, output, free, tokenizer);
+  if (free !== null) output = withoutStrays(units, output, free + (text.includes("<unk>") ? "<>" : ""), tokenizer);
   for (const unit of output) if (inCapitals && !unit.isKept) unit.text = unit.text.toUpperCase();
   capitaliseFirstTerm(units, output);
   for (const unit of output) unit.weights = unit.weights.map((weight, column) => weight + 0.5 * (unit.text === units[column].text));
@@ -40,7 +40,7 @@ function putInPlaceOfStandIns(units, output) {
   return range(0, units.length).filter((column) => {
     const span = units[column];
     if (span.kept === undefined) return false;
-    const copies = output.filter((unit) => !unit.isKept && unit.text === span.read && !readsItsTerm(span));
+    const copies = output.filter((unit) => !unit.isKept && (unit.text === span.read || span.spellings?.includes(unit.text.toLowerCase())) && !readsItsTerm(span));
     const alike = units.slice(column).filter((other) => other.kept !== undefined && other.read === span.read).length;
     const stretch = (readsItsTerm(span) || !span.read) && findStretch(plain(span.kept), output);
     if (copies.length) claim(copies.length === alike ? copies[0] : largestBy(copies, (unit) => unit.weights[column]), units, column);
@@ -63,7 +63,7 @@ function putMissing(units, column, output) {
   const [weight, likeWord] = [weightAt(best), isWord(span.read + span.kept) || [...constants.wordPlaceholders, ...constants.numberPlaceholders].includes(span.read)];
   if (weight >= constants.likely && readsItsTerm(span))
     return replaceStretch(bestStretch(output.map((_, row) => (free.includes(row) ? weightAt(row) - weight / 2 : -Infinity))), units, column, output);
-  const isNumber = isDigits(span.read) || [...constants.numberPlaceholders].includes(span.read);
+  const isNumber = isDigits(span.read) || span.spellings || [...constants.numberPlaceholders].includes(span.read);
   if (isNumber && (numbers.length || weight >= constants.sure)) return claim(output[best], units, column);
   const gluedLeft = column > 0 && !span.gap;
   const opens = units[column + 1]?.gap === "" && !gluedLeft && !likeWord;
