@@ -234,6 +234,10 @@ def _split_into_folds(corpus: Corpus, config: DataConfig, inherited: Seen) -> li
         log.warning(
             f"Warning: no fold tests the {counted(seen, 'pair')} whose sentences the starting weights have seen"
         )
+    if not groups.free(1 / config.folds)[groups.sizes.argmax()] and not groups.is_seen[groups.sizes.argmax()]:
+        log.warning(
+            f"Warning: the folds are uneven, since {groups.sizes.max():,} pairs share sentences and so are in one fold"
+        )
     free, part_of_group = groups.free(ratio) & ~is_tested, 2 * is_tested.astype(int)
     distance = _draw(groups.draws, config.fold) / 2**64 * (1 - 1 / config.folds)
     part_of_group[groups.nearest(free, distance, ratio, groups.sizes[free].sum() / 3)] = 1

@@ -7,8 +7,8 @@ import regex
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
 
 from nmt.documents.segments import CLOSE, OPEN, Document, Segment, plain
-from nmt.documents.sites import without_front_matter
-from nmt.messages import counted
+from nmt.documents.sites import MaskedProgram, without_front_matter
+from nmt.messages import InputError, counted
 from nmt.text.languages import same_language, writing_direction
 
 INLINE = {
@@ -25,9 +25,19 @@ SPACES = regex.compile(r"[ \t\r\n\f]+")
 _NOT_IN_THE_SENTENCE = {"img", "rp", "rt", "svg", "wbr"}
 _READ_ATTRIBUTES = ("alt", "title", "placeholder", "aria-label", "label")
 _WHOLE_PAGE = regex.compile(r"<(?:!doctype|html|head|body)[\s>]", regex.I)
+_DOCTYPE = regex.compile(r"<!doctype[^<>]*>", regex.I)
+_FIRST_TAG = regex.compile(r"<([A-Za-z]+)")
+# Browsers drop the parts of a table unless they stand in one.
+_PARENTS = {
+    **dict.fromkeys(("caption", "colgroup", "thead", "tbody", "tfoot"), ("table",)),
+    **dict.fromkeys(("td", "th"), ("table", "tbody", "tr")),
+    "tr": ("table", "tbody"),
+}
+_HAS_TEXT = regex.compile(r">[^<>\p{L}]*\p{L}")
 _AS_BROWSERS_READ_LATIN_1 = {code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)}
 _DEEPEST = 20  # inline elements within each other; deeper ones end the sentence
 _FOREIGN, _SENT = "foreign-language passage", "named submit button"  # a form sends the text of such a button
+_DRAWING, _TEMPLATE = "labelled drawing", "template element"
 
 Node = Any  # selectolax's
 
@@ -43,17 +53,18 @@ def in_utf8(page: bytes) -> bytes:
 def html_document(text: str, language: str | None = None) -> Document:
     """Reads a page, or a part of one. What it marks as another `language` stays as it is."""
     front_matter, text = without_front_matter(text)
-    first = _Page(text, language)
+    program = MaskedProgram(text)
+    first = _Page(program.page, language)
     segments = [place.segment.text for place in first.places]
 
     def write(translations: list[str], to: str | None) -> bytes:
-        page = _Page(text, language)  # a fresh tree, since a document may be written several times
+        page = _Page(program.page, language)  # a fresh tree, since a document may be written several times
         changed = [(place, x) for place, x in zip(page.places, translations, strict=True) if x != place.segment.text]
         for place, translation in changed:
             place.write(translation)
         if changed:
             page.set_language(to, writing_direction([plain(x) for _, x in changed], to))
-        return (front_matter + (page.html() if page.declare_utf8() or changed else text)).encode()
+        return (front_matter + (program.restored(page.html()) if page.declare_utf8() or changed else text)).encode()
 
     return Document(segments, write, [counted(count, noun) for noun, count in first.left.items() if count])
 
@@ -82,11 +93,19 @@ class _Run:
         self._moved.append(node)
         if node.is_text_node:
             self.segment.add(SPACES.sub(" ", node.text_content))
-        elif not node.is_element_node or node.tag in _NOT_IN_THE_SENTENCE or node.first_child is None:
+        elif (
+            not node.is_element_node
+            or node.tag in _NOT_IN_THE_SENTENCE
+            or node.first_child is None
+            or node.tag == "sup"
+            and not any(map(str.isalpha, node.text()))
+        ):
             self.segment.point(node)
         elif not self._page.is_translated(node, True):
             self.segment.keep(SPACES.sub(" ", node.text()), node)
         else:
+            if _begins_next_label(node):
+                self.segment.boundary()
             self.segment.open(node.mem_id, node)
             for child in _children(node):
                 self._add(child)
@@ -116,12 +135,18 @@ class _Page:
 
     def __init__(self, text: str, language: str | None) -> None:
         self._is_whole = bool(_WHOLE_PAGE.search(text))
-        whole = text if self._is_whole else f"<!doctype html><body>{text}"
+        self._doctype = found[0] if (found := _DOCTYPE.search(text)) else ""
+        parents = ("body", *_PARENTS.get(first[1].lower() if (first := _FIRST_TAG.search(text)) else "", ()))
+        whole = text if self._is_whole else f"<!doctype html><{'><'.join(parents)}>{text}"
         self.tree: Any = LexborHTMLParser(whole, options=LexborDocumentOptions.WO_EVENTS)
+        wrappers: list[Node] = [self.tree.css_first(name) for name in parents]
+        if not self._is_whole and any(wrapper.prev or wrapper.next for wrapper in wrappers[1:]):
+            raise InputError("it has parts of a table beside other things", remedy="put those parts in a <table>")
+        self._holder = wrappers[-1]  # of a part of a page
         self._roots = [node for node in (self.tree.root, self.tree.body) if node is not None]
         self._languages = [x for x in (language, *(node.attrs.get("lang") for node in self._roots)) if x]
         self.places: list[_Run | _Attribute] = []
-        self.left = {_FOREIGN: 0, _SENT: 0}
+        self.left = dict.fromkeys((_FOREIGN, _SENT, _DRAWING, _TEMPLATE), 0)
         # Each element, whether it is to be translated, and whether its text is part of a run already.
         pending = [(self.tree.root, self.is_translated(self.tree.root, True), False)]
         while pending:
@@ -136,7 +161,13 @@ class _Page:
         return choice == "yes" or (inherited and not self._is_foreign(node))
 
     def html(self) -> str:
-        return self.tree.html if self._is_whole else self.tree.body.inner_html
+        """Returns the page's source, with what the library does not write back: the doctype, and a first blank line."""
+        for node in self.tree.css("pre, textarea"):
+            if (first := node.first_child) is not None and first.is_text_node and first.text_content.startswith("\n"):
+                first.insert_before("\n")
+        if not self._is_whole:
+            return self._holder.inner_html
+        return _DOCTYPE.sub(lambda _: self._doctype, self.tree.html, count=1)
 
     def declare_utf8(self) -> bool:
         """Corrects the encoding that the page declares, and says whether it had to."""
@@ -149,7 +180,7 @@ class _Page:
 
     def set_language(self, code: str | None, direction: str) -> None:
         """Gives the translated page its new language and direction."""
-        tops = [self.tree.root] if self._is_whole else [x for x in _children(self.tree.body) if x.is_element_node]
+        tops = [self.tree.root] if self._is_whole else [x for x in _children(self._holder) if x.is_element_node]
         for node in tops:
             if direction == "rtl" and "dir" not in node.attrs and self.is_translated(node, True):
                 node.attrs["dir"] = direction
@@ -170,6 +201,8 @@ class _Page:
         self.left[_FOREIGN] += self._is_foreign(node)
         if is_translated or (node.tag == "textarea" and node.attrs.get("translate") != "no"):
             self.places += [_Attribute(node, name) for name in self._read_attributes(node) if node.attrs.get(name)]
+        self.left[_DRAWING] += node.tag == "svg" and any(any(map(str.isalpha, x.text())) for x in node.css("text"))
+        self.left[_TEMPLATE] += node.tag == "template" and bool(_HAS_TEXT.search(node.html))
         if node.tag in NOT_PROSE:
             return []
         inner = []
@@ -215,6 +248,12 @@ def _is_inline(node: Node, depth: int = 0) -> bool:
     if not node.is_element_node or node.tag in INLINE & NOT_PROSE:
         return True
     return node.tag in INLINE and depth < _DEEPEST and all(_is_inline(child, depth + 1) for child in _children(node))
+
+
+def _begins_next_label(node: Node) -> bool:
+    """Whether a capital follows another element's small letter. Only a style sheet keeps such words apart."""
+    before = node.prev
+    return bool(before and before.is_element_node and before.text()[-1:].islower() and node.text()[:1].isupper())
 
 
 def _is_menu(run: list[Node]) -> bool:

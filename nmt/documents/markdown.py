@@ -19,6 +19,7 @@ from nmt.messages import counted
 
 _ANCHOR = regex.compile(r"""(?<=[(<"' \t:]#)[^\s()<>"']+""")  # in a link's destination
 _REFUSES = regex.compile(r"""\stranslate\s*=\s*["']?no\b|\bnotranslate\b""", regex.I)
+_DESCRIBED = regex.compile(r"""<img\s[^<>]*\balt\s*=\s*["']?\p{L}""", regex.I)
 _WRAP = regex.compile(r"(?<=\S)[ \t]*\n[ \t]*(?=\S)")
 
 
@@ -28,7 +29,9 @@ def markdown_document(text: str) -> Document:
     tokens = parser().parse(text, definitions)
     blocks = list(_blocks(tokens, source))
     link_definitions = [source.span_of_lines(*x.map) for x in tokens if x.type == "definition" and x.map]
-    notes: list[str] = []
+    pictures = sum(bool(_DESCRIBED.match(x.source)) for block in blocks for x in block.parts_of(block.segment.text))
+    left = [counted(pictures, "<img> description")] if pictures else []
+    notes = list(left)
 
     def write(translations: list[str], _: str | None) -> bytes:
         translated = [block.parts_of(x) for block, x in zip(blocks, translations, strict=True)]
@@ -46,7 +49,7 @@ def markdown_document(text: str) -> Document:
                 changes[block.span] = written
             else:
                 failed += 1
-        notes[:] = [f"{counted(failed, 'paragraph')} whose markup would have broken"] if failed else []
+        notes[:] = left + ([f"{counted(failed, 'paragraph')} whose markup would have broken"] if failed else [])
         return (front_matter + _with_changes(text, changes)).encode()
 
     return Document([block.segment.text for block in blocks], write, notes)
@@ -140,10 +143,16 @@ class _Block:
 
 
 def _blocks(tokens: list[Token], source: _Source) -> Iterator[_Block]:
+    kept_divs = 0  # that are open, from one that refuses translation
     for previous, token in zip([*tokens[-1:], *tokens], tokens, strict=False):
-        if token.type == "html_block" and token.content.lstrip()[1] not in "!?":
-            yield _Block(token, token, source)
-        elif token.type == "inline" and token.map and token.content.strip():
+        if token.type == "html_block":
+            parts = list(html_parts(token.content.strip()))
+            if not kept_divs and (parts[0].role != "text" or parts[0].source[1:2] not in "!?"):
+                yield _Block(token, token, source)
+            for div in (part.source for part in parts if part.name == "div"):
+                if kept_divs or _REFUSES.search(div):
+                    kept_divs += -1 if div.startswith("</") else 1
+        elif token.type == "inline" and token.map and token.content.strip() and not kept_divs:
             has_title = f'"{token.content}"' in source.lines[token.map[0]]  # or an admonition's keyword is its title
             if previous.type != "admonition_title_open" or has_title:
                 yield _Block(previous, token, source)

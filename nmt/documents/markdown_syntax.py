@@ -22,6 +22,8 @@ from nmt.documents.hypertext import INLINE, SPACES
 from nmt.documents.segments import INTERRUPT
 
 _TAG = regex.compile(r"<(/?)([A-Za-z][A-Za-z0-9\-]*)")
+_ADDRESS = regex.compile(r"((?:https?://|www\.)[^\s<]+)", regex.I)
+_TAB_INDENT = 4
 _EMPHASIS = ("em", "strong", "s")
 _HARD_BREAK = "\\\n"
 
@@ -113,13 +115,21 @@ def _escaped_as_needed(parts: list[Part], references: dict[str, Any]) -> str:
             children[-1].content += part.source
         else:
             children.append(Token("text" if part.role == "text" else "html_inline", "", 0, content=part.source))
-    inline = Token("inline", "", 0, children=children)
+    inline = Token("inline", "", 0, children=[piece for token in children for piece in _with_bare_addresses(token)])
     tokens = [Token("paragraph_open", "p", 1), inline, Token("paragraph_close", "p", -1)]
     return MDRenderer().render(tokens, {"mdformat": {}}, {"references": references}, finalize=False)
 
 
+def _with_bare_addresses(token: Token) -> list[Token]:
+    """Keeps backslashes out of the addresses in a text, since GitHub would take them into the link."""
+    if token.type != "text":
+        return [token]
+    pieces = enumerate(_ADDRESS.split(token.content))
+    return [Token("html_inline" if place % 2 else "text", "", 0, content=piece) for place, piece in pieces if piece]
+
+
 def _all_escaped(parts: list[Part], _: Any) -> str:
-    escapes = {ord(sign): f"\\{sign}" for sign in string.punctuation if sign not in ",;?'\"/"}
+    escapes = {ord(sign): f"\\{sign}" for sign in string.punctuation if sign not in ",;?'\"/("}
     return "".join(part.source.translate(escapes) if part.role == "text" else part.source for part in parts).strip(" ")
 
 
@@ -181,8 +191,8 @@ def _noting_source(rule: Callable[[StateInline, bool], bool]) -> Callable[[State
 
 def _site_tag(state: StateInline, silent: bool) -> bool:
     INTERRUPT.get()()
-    for role, pattern in (("keep", sites.VALUE_TAG), ("point", sites.OTHER_TAG)):
-        if state.src[state.pos] in "{[<:" and (tag := pattern.match(state.src, state.pos, state.posMax)):
+    for role, pattern in (("keep", sites.VALUE_TAG), ("point", sites.OTHER_TAG), ("boundary", sites.KEPT_BREAK)):
+        if state.src[state.pos] in "{[<:\\\n" and (tag := pattern.match(state.src, state.pos, state.posMax)):
             if tag[0].startswith("[[") and state.src[tag.end() : tag.end() + 1] == "(":  # a link with words in brackets
                 return False
             if not silent:
@@ -208,5 +218,11 @@ def _site_block(state: StateBlock, first: int, end: int, silent: bool) -> bool:
             last = next((x for x in range(first, end) if sites.RAW_CLOSING.search(line(x))), first)
             if last == first:
                 state.env["unclosed_until"] = end  # so that no later tag searches these lines again
+        if sites.TAB_LINE.fullmatch(line(first)):
+            state.blkIndent += _TAB_INDENT
+            outside = (x for x in range(first + 1, end) if line(x) and state.sCount[x] < state.blkIndent)
+            last = next(outside, end) - 1
+            state.md.block.tokenize(state, first + 1, last + 1)
+            state.blkIndent -= _TAB_INDENT
         state.line = last + 1
     return True

@@ -41,7 +41,8 @@ LIST_MARK = regex.compile(
 )
 # Spaces and codes without text, at a sentence's start and at its end. They stay where they are.
 _OUTSIDE = r"[\s\U000f8000-\U000fbfff]*"
-LEADING, TRAILING = regex.compile(rf"^{_OUTSIDE}"), regex.compile(rf"(?![\s\S])(?<=({_OUTSIDE}))")
+LEADING = regex.compile(rf"^{_OUTSIDE}(?:[\-–—]\s{_OUTSIDE})?")  # and so does a speaker's dash
+TRAILING = regex.compile(rf"(?![\s\S])(?<=({_OUTSIDE}))")
 
 CUTS = [regex.compile(x) for x in (r"[,;:，、]\s*", r"\s+", r"[^\x00](?!\p{M})|\x00(?![\x00\ufdef])")]  # the best first
 

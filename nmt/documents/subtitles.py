@@ -19,7 +19,9 @@ from nmt.messages import InputError
 TIMING = regex.compile(r"^\s*((?:\d{1,4}:)?\d{1,4}:\d\d?[.,]\d{1,9})\s*-->\s*((?:\d{1,4}:)?\d{1,4}:\d\d?[.,]\d{1,9})")
 DAMAGED_TIMING = regex.compile(r"\d:\d.{0,20}-->|-->.{0,20}\d:\d")
 CUE_TAG = regex.compile(r"</(?<closed>[A-Za-z]+)>|<(?<opened>[A-Za-z]+)(?:[ .][^<>]*)?>|<\d[\d:.]+>|\{\\[^{}]*\}")
-_SPEAKER = r"[\-–—♪]|>>|&gt;&gt;|\p{Lu}[\p{Lu} ]{1,20}:(?=\s)|\[\p{Lu}[^\[\]]*\](?=\s*\p{L})"
+_SPEAKER = (
+    r"[\-–—♪]|>>|&gt;&gt;|\p{Lu}[\p{Lu} ]{1,20}:(?=\s)|\[(?:\p{Lu}[^\[\]\s]* ){0,2}\p{Lu}[^\[\]\s]*\](?=\s*\p{L})"
+)
 NEW_SPEAKER = regex.compile(rf"^(?:\s|<[^<>]*>|\{{[^{{}}]*\}})*(?:{_SPEAKER}|\[|<v[ .])")
 # What stands before a line's words and after them: without any tags, and with those that enclose the whole line.
 BEFORE_WORDS = regex.compile(rf"^(?:\s|{_SPEAKER})*")

@@ -22,6 +22,7 @@ _DROPPED = {"del", "moveFrom", "proofErr", "lastRenderedPageBreak", "softHyphen"
 _AS_TEXT = {"tab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "\u2011"}
 _UNREAD = {"vanish": "hidden passage", "strike": "struck-out passage", "dstrike": "struck-out passage"}
 _RIGHT_TO_LEFT = regex.compile(letters_of(*RIGHT_TO_LEFT))
+_NOTE_NUMBER = regex.compile(r"[\d,\-–\[\]()]+")
 _SHOWS_ON_SPACES = regex.compile(rb":(?:u|highlight|shd) ")
 # The schema fixes the order of properties. These come after each flag that is set here.
 _FOLLOWERS = {
@@ -168,7 +169,9 @@ class WordParagraph:
         if name in _CONTAINERS:
             return "container"
         if item.text is None or self._unread_as(item):
-            return "boundary" if name == "br" else "point"  # such as a page break, or a picture
+            return "boundary" if name in ("br", "ptab") else "point"  # such as a page break, or a picture
+        if self._value(item.properties, "vertAlign") == "superscript" and _NOTE_NUMBER.fullmatch(item.text):
+            return "point"
         return "keep" if self._value(item.properties, "rStyle") in self._code_styles else "text"
 
     def _unread_as(self, item: _Item) -> str | None:

@@ -37,6 +37,7 @@ class Cell:
     deviation: float | None = None  # over its repeats
     results: list[Result] = field(default_factory=list)
     is_incomplete: bool = False
+    lacks_sentences: bool = False  # that another cell of its column has, such as a fold
     share_seen: float = 0.0
     difference: Difference | None = None  # from the baseline
     p_value: float | None = None  # corrected for the number of arms
@@ -87,9 +88,10 @@ class Column:
 
     @cached_property
     def best(self) -> list[Arm]:
-        """The arms with the best mean, if there are others."""
-        best = (max if self.higher_is_better else min)((cell.mean for cell in self.cells.values()), default=0)
-        return [arm for arm, cell in self.cells.items() if cell.mean == best and len(self.cells) > 1]
+        """The arms with the best mean on all of the column's sentences, if there are others."""
+        means = {arm: cell.mean for arm, cell in self.cells.items() if not cell.lacks_sentences}
+        best = (max if self.higher_is_better else min)(means.values(), default=0)
+        return [arm for arm, mean in means.items() if mean == best and len(means) > 1]
 
 
 class Table:
@@ -184,8 +186,12 @@ class Table:
 
     def _repeats_text(self) -> str:
         nouns = {"seed": "seed", "data.seed": "split", "data.fold": "fold"}
-        counts = {noun: len({x.values([key]) for x in self._board.entries}) for key, noun in nouns.items()}
-        return " and ".join(counted(count, noun) for noun, count in counts.items() if count > 1)
+        trained, texts = [arm for arm in self.arms if arm.is_trained], []
+        for key, noun in nouns.items():
+            counts = sorted({len({entry.values([key]) for entry in arm.entries}) for arm in trained})
+            if counts and counts[-1] > 1:
+                texts.append("up to " * (len(counts) > 1) + counted(counts[-1], noun))
+        return " and ".join(texts)
 
     def _signature_notes(self) -> list[str]:
         """Returns each score's signature and, where it has several, the test sets of each."""
@@ -249,12 +255,15 @@ class Table:
         by_arm = defaultdict(list)
         for result in results:
             by_arm[result.arm].append(result)
-        columns = []
+        columns, splits = [], len({result.output.test_set for result in results})
         for score in scores:
             if not (scorer := built_in.get(score) or self._own.get(score) or self._stored_scorer(score, results)):
                 remedy = f"take from {', '.join(built_in)}, or name a metric of your own as module.function"
                 raise InputError(f"--scores does not know {score}", remedy=remedy)
             cells = {arm: self._cell(some, score, scorer) for arm, some in by_arm.items()}
+            for cell in cells.values():
+                cell.lacks_sentences = len({result.output.test_set for result in cell.results}) < splits
+                cell.is_incomplete |= cell.lacks_sentences
             is_main = first.arm.is_trained and first.prefix == "test"
             columns.append(
                 Column(name, score, cells, scorer.higher_is_better, scorer, first.output.signature(scorer), is_main)
@@ -288,6 +297,7 @@ class Table:
             parts = [column.cells[arm] for column in columns]
             cells[arm] = cell = Cell(statistics.fmean(part.mean for part in parts))
             cell.is_incomplete, cell.share_seen = any(x.is_incomplete for x in parts), max(x.share_seen for x in parts)
+            cell.lacks_sentences = any(part.lacks_sentences for part in parts)
             differences = [part.difference for part in parts if part.difference]
             cell.difference = Difference.mean_of(differences) if len(differences) == len(parts) else None
         return Column("mean", columns[0].score, cells, columns[0].higher_is_better)

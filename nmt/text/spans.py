@@ -40,7 +40,7 @@ SPAN = regex.compile(
             r"(?<!\d)%(?:(?:\([A-Za-z_]+\)|\d\$)?\d*(?:\.\d+)?[sdf](?![a-z])|\d(?!\d))",
             rf"</?[A-Za-z][A-Za-z0-9]*(?: [^<>{_MARKS}]*)?/?>|&#?[A-Za-z0-9]{{2,8}};",
             rf"(?<!{_IN_CODE})(?={_IN_CODE}*?(?:{_NOT_A_WORD})){_IN_CODE}*(?=[\p{{L}}\p{{N}}\p{{M}}/]){_IN_CODE}",
-            r"(?<!\w)(?:[A-Za-z]+-?(?<![a-z]-)\d|\d+[A-Z])[A-Za-z0-9]*(?:[.\-]\d+)*",  # A320, COVID-19, 3D
+            r"(?<!\w)(?:[A-Za-z]+-?(?<![a-z]-)[\d₀-₉]|\d+[A-Z])[A-Za-z0-9₀-₉]*(?:[.\-]\d+)*",  # A320, COVID-19, 3D, H₂O
             r"(?<roman>\b(?=[MDCLXVI]{2})M{0,3}(?:C[MD]|D?C{0,3})(?:X[CL]|L?X{0,3})(?:I[XV]|V?I{0,3})\b(?<=\w))",
             r"\+\d[\d \-]{6,20}\d",  # a telephone number
             rf"(?<number>(?:(?<![^\s(])[\-−+±])?(?:\p{{Sc}}\s?{_DIGITS}|{_DIGITS}(?:\s?(?:[%‰]|°[CF]\b|\p{{Sc}}(?!\d)))?))",

@@ -126,6 +126,7 @@ def test_the_command_writes_the_file_and_lists_what_to_check(barely_trained, cap
         ("a.txt", b"ba", "b.docx", "must end in .txt"),
         ("a.txt", "però".encode("cp1252"), "b.txt", "not utf-8"),
         ("a.srt", b"1\n00:00:01 --> soon\nba\n", "b.srt", "line 2 has a damaged timing"),
+        ("a.html", b"<td>ba</td></tr></table>ca", "b.html", "parts of a table beside"),
         ("a.docx", b"PK\x03\x04 cut", "b.docx", "damaged"),
         ("a.docx", None, "b.docx", "unpacks to over"),
     ],
@@ -162,7 +163,12 @@ AS_PEOPLE_TYPE = [
         '+++\ntitle = "resta"\n+++\n\n$$\nE = mc\n$$\n\nNome|Colore\n---|---\nuno<br>due|nero',
         ["Nome", "Colore", "uno", "due", "nero"],
     ),
-    ("a.html", "<span>Ho fame.</span><span>Dove sei?<sup>1</sup> Qui.</span>", ["Ho fame.", "Dove sei?1", "Qui."]),
+    ("a.html", "<span>Ho fame.</span><span>Dove sei?<sup>1</sup> Qui.</span>", ["Ho fame.", "Dove sei?", "Qui."]),
+    ("a.html", "<span>Casa</span><span>Il cane<sup><a>1</a></sup> <b>n</b><i>ero</i></span>", ["Casa", "Il cane nero"]),
+    ("a.md", "Il cane<sup>1</sup> dorme.\n: Qui.\n\na. Uno\nb. Due", ["Il cane dorme.", "Qui.", "Uno", "Due"]),
+    ("a.md", 'import A from "b";\n\n=== "a"\n\n    Uno\n\n*[A]: resta\n\n<!-- a --> Due', ["Uno", "Due"]),
+    ("a.md", '<div translate="no">\n\n<div>a</div>\n\nresta\n\n</div>\n\nUno', ["Uno"]),
+    ("a.srt", cues("- Sei qui? - Sì.", "[Tom ride] Ecco."), ["Sei qui?", "Sì.", "[Tom ride] Ecco."]),
     ("a.html", "<nav><a>Casa</a><a>Libri</a> | <a>Chi siamo</a></nav>", ["Casa", "Libri", "Chi siamo"]),
     (
         "a.srt",
@@ -249,6 +255,21 @@ def test_a_page_is_read_as_browsers_read_it_and_written_in_utf8():
             "<select><option>rosso</select><input type=submit value=Vai>",
             '<select><option value="rosso">ROSSO</option></select><input type="submit" value="VAI">',
         ),
+        ("a.md", "Ecco \\(a + b\\), \\[x^2\\] e https://a.it/_", "ECCO \\(a + b\\), \\[x^2\\] E HTTPS://A.IT/_"),
+        ("a.md", "Ecco:\n$$\nx\n$$\nqui", "ECCO:\n$$\nx\n$$\nQUI"),
+        ("a.html", "<tr><td>uno</td><td>due</td></tr>", "<tr><td>UNO</td><td>DUE</td></tr>"),
+        ("a.html", "<p>a</p><pre>\n\nx</pre>", "<p>A</p><pre>\n\nx</pre>"),
+        (
+            "a.html",
+            '<tr {% if a %}id="b" {% endif %}>{% for x in y %}<td>uno <?= $a->b ?> due</td>{% endfor %}</tr>',
+            '<tr {% if a %}id="b" {% endif %}>{% for x in y %}<td>UNO <?= $a->b ?> DUE</td>{% endfor %}</tr>',
+        ),
+        (
+            "a.html",
+            '<!DOCTYPE html PUBLIC "-//W3C//DTD HTML 4.01//EN"><html><head>{% a %}<title>uno</title></head>',
+            '<!DOCTYPE html PUBLIC "-//W3C//DTD HTML 4.01//EN"><html><head>{% a %}<title>UNO</title></head>'
+            "<body></body></html>",
+        ),
         ("a.html", "<p  class=a>12 <code>ls</code>", "<p  class=a>12 <code>ls</code>"),
     ],
 )
@@ -272,6 +293,12 @@ def test_a_page_gets_the_direction_of_its_new_language_and_names_what_stays():
     assert b'<html lang="ar" dir="rtl">' in there and b'value="Vai"' in there
     assert note == "Left untranslated: 1 foreign-language passage, 1 named submit button"
     assert b'<html lang="en" dir="ltr">' in translated("a.html", there, lambda x: x.replace("البيت الكبير", "House"))[0]
+
+
+def test_text_that_no_sentence_holds_is_named():
+    page = "<p>Uno</p><svg><text>Due</text></svg><template><p>Tre</p></template>"
+    assert translated("a.html", page)[2] == "Left untranslated: 1 labelled drawing, 1 template element"
+    assert translated("a.md", 'Uno <img alt="Due">')[2] == "Left untranslated: 1 <img> description"
 
 
 def test_no_word_is_said_twice_to_fill_the_cues():

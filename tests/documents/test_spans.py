@@ -27,7 +27,7 @@ from tests.support import call, finish, lines_of, read_json, reversal_pairs, sta
 
 SPANS = ["https://example.org/a_(b)?x=1.&y=2", "a.b@example.org", "{name}", "{{ n }}", "%(count)d", "18:30", "12.450"]
 SPANS += ["A320", "HTTPS://A.IT/B", "example.com/a", "esempio.it", "%.2f", "$1200", "+39 055 123 4567", "100%", "77"]
-SPANS += ["120 €", "-64", "/usr/local/bin", "docs/libro.md", r"C:\Dati\a.txt", "[X22X]", "@anna"]
+SPANS += ["120 €", "-64", "/usr/local/bin", "docs/libro.md", r"C:\Dati\a.txt", "[X22X]", "@anna", "H₂O"]
 SPANS += ["josé@posta.it", "perché.docx", "Foto.JPG", "1½", r"C:\Program Files\Mio Programma\a.txt", "Где ключи"]
 
 

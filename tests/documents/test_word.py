@@ -149,3 +149,12 @@ def test_a_file_whose_tree_would_not_fit_in_memory_is_refused(monkeypatch):
     monkeypatch.setattr(word, "MAX_TAGS", 1000)
     with pytest.raises(InputError, match="past the limit"):
         translated("a.docx", word_file(*[""] * 1000))
+
+
+def test_a_footnotes_number_and_a_tab_to_the_margin_are_no_part_of_a_word():
+    note = run("1", '<w:vertAlign w:val="superscript"/>')
+    data = word_file(
+        run("Il cane") + note + run(" dorme"), run("Nome") + '<w:r><w:ptab w:leader="none"/></w:r>' + run("Data")
+    )
+    output, sentences, _ = translated("a.docx", data)
+    assert sentences == ["Il cane dorme", "Nome", "Data"] and "superscript" in xml_of(output)

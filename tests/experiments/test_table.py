@@ -15,6 +15,7 @@ from nmt.experiments.leaderboard import Leaderboard
 from nmt.experiments.pruning import judge
 from nmt.experiments.runs import RunFolder
 from nmt.experiments.supervisor import Supervisor
+from nmt.experiments.table import Table
 from tests.support import call, lines_of, read_json, reversal_pairs, tiny, write_pairs
 
 AWKWARD = "50%_$x$ & <b>|[y]"
@@ -98,6 +99,7 @@ def test_corpora_are_columns_folds_are_averaged_and_each_cell_tells_its_doubts(c
     assert all(text in latex for text in (r"\dagger", r"\ddagger", r"87\% of b.tsv", "2 folds"))
     assert "c.tsv,model=bahdanau" not in out.partition("Best checkpoint")[2] and out.count("Best checkpoint on") == 3
     board = Leaderboard([root])
+    assert Table(board, ["chrf"], None).tests[0].best == []  # one arm lacks a fold, so their means do not compare
     assert {
         entry.state for arm in board.started_arms for entry in arm.entries if board.corpus_of[entry] == "a.tsv"
     } == {"finished"}
