@@ -32,6 +32,7 @@ temperature: 1.0      # a corpus of n pairs gets a share in proportion to weight
 joined: 0.0           # for each training pair, add this many that join several, to teach long sentences
 names: 0.0            # and this many with made-up names and numbers on both sides, to teach copying
 placeholders: 0.0     # and this many with placeholders for numbers, names and terms; needs subwords or characters
+aligned: 0.0          # and this many from the word alignment: stretches of pairs, and pairs with stretches swapped
 
 batch_size: 64        # pairs, over all devices
 batch_tokens: null    # if set, batches hold this many padded target tokens instead; typing batch_size unsets it

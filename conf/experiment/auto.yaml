@@ -12,7 +12,7 @@ model:
   attention_size: auto
   dropout: auto
   lexical: true
-data: {batch_tokens: auto, joined: auto, names: auto, placeholders: auto}
+data: {batch_tokens: auto, joined: auto, names: auto, placeholders: auto, aligned: auto}
 loss: {rdrop: auto, sampled: true}
 optimizer: {weight_decay: 0.15, average: 0.99}
 schedule: {decay: 0.75}

@@ -1,5 +1,6 @@
 """Turns a draft into the final settings, from what the corpus is like and from any checkpoint to start with."""
 
+import math
 import re
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -12,13 +13,14 @@ _DROPOUTS = ("model.dropout", "model.embedding_dropout", "model.hidden_dropout",
 _CHOSEN_FROM_THE_CORPUS = (
     *("select_by", "early_stopping.monitor", "model.embedding_size", "model.encoder_size", "model.attention_size"),
     *(*_DROPOUTS, "tokenizer.vocab_size", "tokenizer.dropout", "data.batch_tokens"),
-    *("data.joined", "data.names", "data.placeholders", "loss.rdrop", "trainer.max_steps"),
+    *("data.joined", "data.names", "data.placeholders", "loss.rdrop", "trainer.max_steps", "data.aligned"),
 )
 # The search is tuned on the validation split after training, starting from these values.
 UNTUNED_SEARCH = {"search.beam_size": 5, "search.mbr_samples": 0, "search.mbr_beta": 1.0, "search.length_penalty": 1.0}
 
 _CHARACTERS_PER_SUBWORD = 3.5
-_EPOCHS = 60
+_EPOCHS, _MOST_TOKENS = 60, 9e6
+_EPOCHS_WITH_ALIGNED, _MOST_TOKENS_WITH_ALIGNED = 150, 13.5e6  # with ever new pairs, a model goes on learning
 
 _TOKENS_PER_SECOND = {"cpu": 2500, "gpu": 100_000}  # roughly; the schedule follows the real clock
 _FEWEST_STEPS = 1000  # that a short budget should allow
@@ -100,21 +102,27 @@ def _fine_tuning_rate(config: Config) -> float:
 def _auto_rule(draft: Config, size: CorpusSize, affordable: float | None) -> dict[str, Any]:
     """Chooses the settings as docs/low-resource.md says. `affordable` counts the tokens that a time limit allows."""
     characters_per_token = 1 if draft.tokenizer.name == "char" else _CHARACTERS_PER_SUBWORD
-    is_large = size.pairs > 30_000
+    is_small, is_large = size.pairs < 5_000, size.pairs > 30_000
     if is_large:
         width, dropout, usual_batch = 256, 0.15, 3000
-    elif size.pairs >= 5_000:
-        width, dropout, usual_batch = 128, 0.2, 1500
-    else:
+    elif is_small:
         width, dropout, usual_batch = 128, 0.3, 1000
+    else:
+        width, dropout, usual_batch = 128, 0.2, 1500
     epoch_tokens = size.epoch / characters_per_token
-    tokens, rdrop, subword_dropout = min(_EPOCHS * epoch_tokens, 9e6), is_large, not is_large
+    tokens, rdrop, subword_dropout = min(_EPOCHS * epoch_tokens, _MOST_TOKENS), is_large, not is_large
+    is_hurried = bool(affordable and affordable < tokens / 2)  # so that it could not learn the corpus by heart
+    aligned = (2.0 if is_small and not is_hurried else 0.0) if "data.aligned" in draft.auto else draft.data.aligned
     if affordable:
-        rdrop = affordable >= 2 * tokens  # it doubles a step's cost
-        if affordable < tokens / 2:  # too short to learn the corpus by heart, so regularising would only slow it
+        rdrop = affordable >= 2 * tokens and not aligned  # it doubles a step's cost
+        if is_hurried:  # regularising would only slow it
             dropout, subword_dropout = 0.1, False
             usual_batch = min(usual_batch, max(int(round(affordable / _FEWEST_STEPS, -2)), 500))
         tokens = 2 * _EPOCHS * epoch_tokens if rdrop else _EPOCHS * epoch_tokens  # unless the time ends first
+    if aligned:
+        tokens = max(
+            tokens, min(_EPOCHS_WITH_ALIGNED * epoch_tokens, math.inf if affordable else _MOST_TOKENS_WITH_ALIGNED)
+        )
     if "data.batch_tokens" in draft.auto:
         batch_tokens = usual_batch
     else:
@@ -132,6 +140,7 @@ def _auto_rule(draft: Config, size: CorpusSize, affordable: float | None) -> dic
         "data.joined": 0.5 if size.short_sentences else 0.0,
         "data.names": 0.5 if size.few_names else 0.0,
         "data.placeholders": 0.5 if size.many_spans else 0.1,
+        "data.aligned": aligned,
         "loss.rdrop": 1.0 if rdrop else 0.0,
         "trainer.max_steps": max(round(tokens / batch_tokens / 50), 4) * 50,
     }

@@ -141,6 +141,7 @@ class DataConfig:
     train_share: Annotated[float, Rule("a number above 0, up to 1", lambda x: 0 < x <= 1)]
     folds: Annotated[int, whole(2, 1000)] | None
     fold: Index
+    aligned: Annotated[AddedPairs, MayBeAuto]
 
     def __post_init__(self) -> None:
         if self.fold >= (self.folds or 1):

@@ -113,7 +113,7 @@ def measure(dataset: Dataset, config: DataConfig) -> CorpusSize:
     train, val, parts = dataset.splits.train, dataset.splits.val, dataset.parts
     alphabet = Alphabet.of(train.sources, train.targets)
     pair_lengths = [mean_length(part.corpus.sources) + mean_length(part.corpus.targets) for part in parts]
-    in_an_epoch = with_derived_parts(parts, replace(config, joined=0.0, names=0.0))
+    in_an_epoch = with_derived_parts(parts, replace(config, joined=0.0, names=0.0, aligned=0.0))
     distilled = [part for part in dataset.extras if config.extra[part.name].synthetic and not part.tag]
     return CorpusSize(
         pairs=len(train) + sum(len(part.corpus) for part in distilled),

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,11 +11,13 @@ from nmt.config.schema import DataConfig
 from nmt.corpus.made_up import joined_pairs, pairs_with_names
 from nmt.corpus.pairs import Corpus
 from nmt.corpus.placeholders import pairs_with_placeholders
+from nmt.corpus.recombining import dictionary_entries, recombined_pairs
 from nmt.messages import InputError
 from nmt.text.tokenizers import Direction
 
 BACK_TRANSLATED = "back-translated"  # the tag of such pairs, unless the user names another
 _MADE_UP_POOL = 4  # times as many as an epoch takes, so that epochs differ
+_ALIGNED_POOL = 40  # the same for data.aligned, whose whole use is that the model meets new pairs in every epoch
 _MOST_MADE_UP = 200_000
 
 
@@ -40,6 +42,15 @@ class Part:
 def with_derived_parts(parts: Sequence[Part], config: DataConfig, placeholders: str = "") -> list[Part]:
     """Adds the made-up pairs and the reverse direction. `placeholders` are those that the tokenizers have."""
     main, *extras = parts
+    if config.aligned:
+        alike = (
+            part.corpus for part in extras if part.direction == main.direction and not config.extra[part.name].synthetic
+        )
+        recombine = partial(recombined_pairs, dictionary=[x for corpus in alike for x in dictionary_entries(corpus)])
+        # The tag tells the model that these are not real sentences, so that it does not learn to write like them.
+        extras.append(
+            replace(_made_up("aligned", config.aligned, recombine, main, config.seed, _ALIGNED_POOL), tag="aligned")
+        )
     if config.joined:
         times_longer = mean_length(main.val.targets) / mean_length(main.corpus.targets) if main.val else 1
         join = partial(joined_pairs, times_longer=times_longer)
@@ -78,9 +89,11 @@ def epoch_sizes(parts: Sequence[Part]) -> list[int]:
     return [max(round(size * scale), 1) for size in sizes.tolist()]
 
 
-def _made_up(name: str, share: float, make: Callable[..., Corpus], main: Part, seed: int) -> Part:
+def _made_up(
+    name: str, share: float, make: Callable[..., Corpus], main: Part, seed: int, pool: int = _MADE_UP_POOL
+) -> Part:
     size = share * len(main.corpus)
-    count = min(max(round(_MADE_UP_POOL * size), 1), max(_MOST_MADE_UP, round(size)))
+    count = min(max(round(pool * size), 1), max(_MOST_MADE_UP, round(size)))
     return Part(name, make(main.corpus, count, random.Random(seed)), main.direction, size, derived=True)
 
 

@@ -20,11 +20,17 @@ from tests.support import (
 
 
 @pytest.mark.parametrize(
-    "override, steps", [("data.batch_tokens=10", 6200), ("data.batch_tokens=20", 3100), ("trainer.max_epochs=500", -1)]
+    "override, steps",
+    [
+        ("data.batch_tokens=10 data.aligned=0", 6200),
+        ("data.batch_tokens=20 data.aligned=0", 3100),
+        ("data.batch_tokens=20", 7750),
+        ("trainer.max_epochs=500", -1),
+    ],
 )
 def test_autos_length_follows_what_is_typed(override, steps):
     data = TranslationDataModule(
-        load_config("experiment=auto", "data.split_by=pair", override),
+        load_config("experiment=auto", "data.split_by=pair", *override.split()),
         pairs=[("ba ca", "abcdefghi " * 3 + "abcdef")] * 125,
     )
     assert data.config.trainer["max_steps"] == pytest.approx(steps, rel=0.01)
@@ -70,7 +76,7 @@ def test_auto_teaches_copying_where_validation_keeps_names_and_training_does_not
     write_pairs(Path("val.tsv"), [(a + in_val, b + in_val) for a, b in pairs[100:]])
     config = load_config("experiment=auto", "data.train=train.tsv", "data.val=val.tsv", "data.joined=0")
     parts = TranslationDataModule(config).prepared.parts[1:]
-    assert sum(part.size for part in parts if part.name != "placeholders") == added
+    assert sum(part.size for part in parts if part.name not in ("placeholders", "aligned")) == added
 
 
 def test_auto_measures_the_corpus_from_python_too(corpus):
