@@ -81,6 +81,14 @@ def test_the_card_has_the_facts_and_no_file_has_a_path_or_a_sentence(both_ways, 
     assert not [(path, text) for path in exported.iterdir() for text in private if text in path.read_bytes()]
 
 
+def test_a_fine_tuned_run_exports_and_its_card_lists_each_split(trained, corpus, monkeypatch):
+    monkeypatch.setattr("nmt.deploy.web_page.RUNTIME_URL", "file:///absent/runtime.tgz")
+    train("tuned", corpus, f"init_from={trained}", "trainer.max_steps=1")
+    assert call("export", "tuned", "out").code == 0
+    card = Path("out/README.md").read_text()
+    assert "| Validation |" in card and "Further training" not in card
+
+
 def test_without_a_network_the_rest_is_written_and_a_folder_of_the_users_is_left_alone(trained, monkeypatch):
     monkeypatch.setattr("nmt.deploy.web_page.RUNTIME_URL", "file:///absent/runtime.tgz")
     shutil.copy(trained / "checkpoints/best.ckpt", "lone.ckpt")
