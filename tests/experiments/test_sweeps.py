@@ -179,7 +179,8 @@ def test_jobs_are_known_by_all_that_differs_also_from_an_earlier_commands(corpus
 def test_a_job_that_auto_began_with_additive_attention_keeps_it(corpus, monkeypatch):
     monkeypatch.setattr(Supervisor, "_carry_out", lambda *_: None)
     command = "train", "-m", "hydra.sweep.dir=sweep", f"data.path={corpus}", "experiment=auto"
-    former = ["model.attention=additive", "data.placeholders=0.0", "loss.sampled=False", "model.init=plain"]
+    former = ["model.attention=additive", "data.placeholders=0.0", "loss.sampled=False"]
+    former += ["model.init=plain", "data.aligned=0.0"]
     call(*command, *former)
     (path,) = Path("sweep").glob("*/status.json")
     status = json.loads(path.read_text())
