@@ -121,10 +121,14 @@ class Transformer(Model):
         self.encoder = nn.ModuleList(EncoderLayer(width, options, dropout) for _ in range(config.encoder_layers))
         self.decoder: Any = nn.ModuleList(DecoderLayer(width, options, dropout) for _ in range(config.decoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
-        self.decoder_norm = nn.Sequential(nn.LayerNorm(width), Dropout(config.output_dropout))
+        last_norm = nn.LayerNorm(width)
+        self.decoder_norm = nn.Sequential(last_norm, Dropout(config.output_dropout))
         self.output = nn.Linear(width, target_size, bias=False)
         if config.tie_embeddings != "none":  # 3.4
             self.output.weight = self.target_embedding.table.weight
+            if scaled:
+                # The features still hold the embedding of the token just read, which would score far above all others.
+                last_norm.weight.data[::2] = -1
         elif scaled:
             start_output(self.output, gain=2)
         if config.tie_embeddings == "all":

@@ -11,9 +11,10 @@ from torch.utils.data import DataLoader
 from nmt import InputError, Translator, load_config
 from nmt.config.schema import ScheduleConfig, TeacherForcingConfig
 from nmt.corpus.downloads import DEMO
+from nmt.model.transformer import Transformer
 from nmt.training import TranslationDataModule, TranslationModule
 from nmt.training.schedule import forcing_ratio_at, learning_rate_factor
-from tests.support import QUIET, TINY, lines_of, read_json, reversal_pairs, write_pairs
+from tests.support import QUIET, TINY, config_of, lines_of, read_json, reversal_pairs, write_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -94,6 +95,16 @@ def test_cosine_and_inverse_root_schedules_equal_the_libraries():
         ours = [learning_rate_factor(config, step, 20, []) for step in range(20)]
         ahead = name == "inverse_sqrt"  # its paper counts steps from one; no first step has a rate of zero
         assert ours == pytest.approx([factor(step + (ahead or step < 4)) for step in range(20)])
+
+
+def test_a_new_tied_transformer_does_not_just_repeat_the_token_that_it_has_read():
+    def share_repeated(init):
+        config = config_of("model=transformer", f"model.init={init}").model
+        model, tokens = Transformer(config, 200, 200).eval(), torch.arange(10, 60).unsqueeze(0)
+        return (model.output(model.features(tokens, tokens))[0, 1:].argmax(dim=1) == tokens[0, :-1]).float().mean()
+
+    torch.manual_seed(0)
+    assert share_repeated("scaled") < 0.1 and share_repeated("plain") > 0.9
 
 
 def test_the_scaled_start_lets_luong_learn_sooner():
