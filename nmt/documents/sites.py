@@ -15,9 +15,10 @@ VALUE_TAG = regex.compile(
     r"|\\\[(?=\s|(?:(?!\\[\[\]]).)*?(?:\\[a-z]|\w\^))(?:(?!\\\[).)*?\\\]",
     regex.DOTALL,
 )
+_TEMPLATE_STATEMENT = r"\{%(?:(?!\{%).)*?%\}|<%(?:(?!<%).)*?%>"
 # What stands for none: {% if %}, <% code %>, {#id}, {: .class} or [^note]; at the start [!NOTE], [TOC] or a task's box.
 OTHER_TAG = regex.compile(
-    r"\{%(?:(?!\{%).)*?%\}|<%(?:(?!<%).)*?%>|\{ ?[#:.][^{}]*\}|\[\^[^\[\]\s]+\](?!\()"
+    _TEMPLATE_STATEMENT + r"|\{ ?[#:.][^{}]*\}|\[\^[^\[\]\s]+\](?!\()"
     r"|\A\[(?:[ xX]|![A-Za-z]+|TOC)\](?![(\[])(?: *\n)?|<sup>[\d,\-–\[\]() ]{1,20}</sup>",
     regex.DOTALL,
 )
@@ -37,7 +38,7 @@ RAW_OPENING = regex.compile(rf"\{{[{{%][<%\-]? *{_RAW}\b")
 RAW_CLOSING = regex.compile(rf"\{{[{{%][<%\-]? *(?:end|/ *){_RAW}\b")
 
 # The statements of a template, side by side, and whether only tags stand around them.
-_STATEMENT = r"<\?(?:(?!<\?).)*?\?>|\{%(?:(?!\{%).)*?%\}|<%(?:(?!<%).)*?%>"
+_STATEMENT = r"<\?(?:(?!<\?).)*?\?>|" + _TEMPLATE_STATEMENT
 _STATEMENTS = regex.compile(
     rf"(?={_STATEMENT})(?<after_tag>(?<=(?:\A|>)\s*))?(?:{_STATEMENT})(?:\s*(?:{_STATEMENT}))*"
     r"(?<before_tag>(?=\s*(?:\Z|<(?!/title|/textarea))))?",
