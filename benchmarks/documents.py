@@ -134,7 +134,7 @@ def main() -> None:
     everything = Corpus.read(run / "test")
     step = max(len(everything) // arguments.sentences, 1)
     sources, references = everything.sources[::step], everything.targets[::step]
-    lexicon = word_translations(Corpus.read(run / "validation"))
+    lexicon, _ = word_translations(Corpus.read(run / "validation"))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if arguments.pages:

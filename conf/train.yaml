@@ -12,6 +12,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 seed: 42                  # weights, dropout and batch order; data.seed fixes the split
+members: 1                # train this many models side by side, from different seeds, and use them as an ensemble
 test: true                # score the best checkpoint on the test split at the end
 select_by: val/bleu       # what chooses best.ckpt: val/bleu | val/chrf | val/chrfpp | val/ter | val/loss, or val/NAME of your metrics
 review_pairs: 200         # at the end, list this many of the least likely training pairs in review.csv; 0 is off
@@ -68,7 +69,7 @@ bleu:
   tokenize: null          # a sacrebleu tokeniser; null chooses by the target's script
 
 speed:
-  fast_path: true         # false hands freed memory back after every step on CPU: slower, with a lower peak
+  fast_path: true         # false trains a CPU by the plain equations, and hands freed memory back after every step
   cuda_graphs: false      # replay the whole training step as a CUDA graph
   max_graphs: 48          # further shapes run uncaptured
 

@@ -10,6 +10,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from nmt.model.fast import over_steps, precision_of
 from nmt.model.precision import weights_cast_once
 from nmt.model.protocol import Forced, Model
 from nmt.text import BOS, EOS, PAD
@@ -77,13 +78,19 @@ class Forward:
 
 
 def teacher_forcing(
-    model: Model, source: Tensor, target: Tensor, reads_reference: Sequence[bool] | Tensor, tokenizers: Tokenizers
+    model: Model,
+    source: Tensor,
+    target: Tensor,
+    reads_reference: Sequence[bool] | Tensor,
+    tokenizers: Tokenizers,
+    fast_path: bool = True,
 ) -> Forward:
     """Runs the model over a batch whose translations are known (Bengio et al., 2015).
 
     Where `reads_reference[t]` holds, the decoder reads the reference's previous token, and elsewhere its own guess.
     """
-    with weights_cast_once():
+    dtype = precision_of(next(model.parameters())) if fast_path else None
+    with weights_cast_once(), over_steps(target.size(1), dtype):
         if not isinstance(reads_reference, Tensor) and all(reads_reference[1:]):
             features, attention = model.forced(source, target)  # which a model may compute all at once
         else:

@@ -3,6 +3,7 @@
 defaults: [fast, _self_]
 
 select_by: auto
+members: auto
 tokenizer: {vocab_size: auto, dropout: auto}
 model:
   attention: general

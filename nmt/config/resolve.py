@@ -13,13 +13,14 @@ _DROPOUTS = ("model.dropout", "model.embedding_dropout", "model.hidden_dropout",
 _CHOSEN_FROM_THE_CORPUS = (
     *("select_by", "early_stopping.monitor", "model.embedding_size", "model.encoder_size", "model.attention_size"),
     *(*_DROPOUTS, "tokenizer.vocab_size", "tokenizer.dropout", "data.batch_tokens"),
-    *("data.joined", "data.names", "data.placeholders", "loss.rdrop", "trainer.max_steps", "data.aligned"),
+    *("data.joined", "data.names", "data.placeholders", "loss.rdrop", "trainer.max_steps", "data.aligned", "members"),
 )
 # The search is tuned on the validation split after training, starting from these values.
 UNTUNED_SEARCH = {"search.beam_size": 5, "search.mbr_samples": 0, "search.mbr_beta": 1.0, "search.length_penalty": 1.0}
 
 _CHARACTERS_PER_SUBWORD = 3.5
 _EPOCHS, _MOST_TOKENS = 60, 9e6
+_FEW_ENOUGH_TO_ALIGN = 15_000  # pairs; a larger corpus is not yet learnt by heart in the time that it gets
 _EPOCHS_WITH_ALIGNED, _MOST_TOKENS_WITH_ALIGNED = 150, 13.5e6  # with ever new pairs, a model goes on learning
 
 _TOKENS_PER_SECOND = {"cpu": 2500, "gpu": 100_000}  # roughly; the schedule follows the real clock
@@ -112,7 +113,11 @@ def _auto_rule(draft: Config, size: CorpusSize, affordable: float | None) -> dic
     epoch_tokens = size.epoch / characters_per_token
     tokens, rdrop, subword_dropout = min(_EPOCHS * epoch_tokens, _MOST_TOKENS), is_large, not is_large
     is_hurried = bool(affordable and affordable < tokens / 2)  # so that it could not learn the corpus by heart
-    aligned = (2.0 if is_small and not is_hurried else 0.0) if "data.aligned" in draft.auto else draft.data.aligned
+    aligned = (
+        (2.0 if size.pairs < _FEW_ENOUGH_TO_ALIGN and not is_hurried else 0.0)
+        if "data.aligned" in draft.auto
+        else draft.data.aligned
+    )
     if affordable:
         rdrop = affordable >= 2 * tokens and not aligned  # it doubles a step's cost
         if is_hurried:  # regularising would only slow it
@@ -141,6 +146,7 @@ def _auto_rule(draft: Config, size: CorpusSize, affordable: float | None) -> dic
         "data.names": 0.5 if size.few_names else 0.0,
         "data.placeholders": 0.5 if size.many_spans else 0.1,
         "data.aligned": aligned,
+        "members": 1,  # unless nmt-train has chosen it from the machine
         "loss.rdrop": 1.0 if rdrop else 0.0,
         "trainer.max_steps": max(round(tokens / batch_tokens / 50), 4) * 50,
     }

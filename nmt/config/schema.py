@@ -44,6 +44,7 @@ from nmt.messages import InputError
 # Bounds far above real use, which turn a slip of the keyboard into a quick, clear error.
 MAX_SENTENCE_TOKENS = 512
 MAX_BEAM_SIZE = 1000
+MAX_MEMBERS = 32
 MAX_DOCUMENT_SENTENCE_TOKENS = 128  # a longer sentence of a document is translated in parts
 
 T = TypeVar("T")
@@ -399,6 +400,7 @@ class Config:
     """A run's settings. In a draft, those that the corpus will decide hold the word `auto`."""
 
     seed: Seed
+    members: Annotated[Annotated[int, whole(1, MAX_MEMBERS)], MayBeAuto]
     test: Flag
     resume: Location | None
     init_from: Location | None
@@ -447,8 +449,16 @@ class Config:
             raise InputError("model.name must name the pretrained model")
         if self.model.tie_embeddings == "all" and not self.tokenizer.joint:
             raise InputError("model.tie_embeddings=all needs tokenizer.joint=true")
+        if self.members not in (1, AUTO) and not self.may_have_members:
+            raise InputError("members needs a model that trains from scratch, on trainer.devices=1", key="members")
         if self.speed.cuda_graphs and self.model.cell != "lstm":
             raise InputError("speed.cuda_graphs needs model.cell=lstm")
+
+    @property
+    def may_have_members(self) -> bool:
+        """Whether several such models can train side by side, each in one process."""
+        has_ranks = self.trainer.get("devices", 1) != 1 or self.trainer.get("num_nodes", 1) > 1
+        return not (has_ranks or "strategy" in self.trainer or self.model.architecture == "pretrained")
 
     @property
     def max_seconds(self) -> float | None:

@@ -4,16 +4,48 @@ It is IBM model 2 with a prior that favours the diagonal (Dyer et al., 2013), ru
 source word with one target word of the same pair. All pairs' cells stand in one flat array, so a round is a few sums.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from nmt.corpus.pairs import Corpus
+from nmt.text import evenly
+from nmt.text.spans import OUTPUT_UNIT
+
+_LONGEST_SENTENCE = 120  # words; without spaces, characters
 _STEM = 5  # characters, which a word's other forms mostly share
 _ROUNDS = 6
 _PULL = 3.0  # towards the diagonal
 _UNALIGNED = 0.08  # the chance that a word translates nothing
 _SPARSENESS = 0.05  # of the Dirichlet prior, which keeps a rare word from claiming all the words around it
 _LINKED = 0.4  # the least chance of a link, on average over both directions
+
+
+class Words(NamedTuple):
+    """A sentence, cut into words."""
+
+    text: str
+    spans: list[tuple[int, int]]  # in characters
+    words: list[str]
+
+    @classmethod
+    def of(cls, text: str) -> "Words":
+        spans = [word.span() for word in OUTPUT_UNIT.finditer(text)]
+        return cls(text, spans, [text[start:end] for start, end in spans])
+
+
+def aligned_pairs(corpus: Corpus, most_cells: int) -> Iterator[tuple[Words, Words, np.ndarray]]:
+    """Yields each pair with its links. Time and memory grow with the cells, so a large corpus gives an even sample."""
+    rows = evenly(range(len(corpus)), most_cells // 100)
+    pairs = [(Words.of(corpus.sources[row]), Words.of(corpus.targets[row])) for row in rows]
+    pairs = [pair for pair in pairs if all(0 < len(side.words) <= _LONGEST_SENTENCE for side in pair)]
+    if not pairs:
+        return
+    cells = sum(len(source.words) * len(target.words) for source, target in pairs)
+    sources, targets = zip(*evenly(pairs, len(pairs) * most_cells // cells), strict=True)
+    links = align([source.words for source in sources], [target.words for target in targets])
+    yield from zip(sources, targets, links, strict=True)
 
 
 def stem(word: str) -> str:

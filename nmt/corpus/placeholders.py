@@ -1,12 +1,11 @@
 """Made-up pairs that teach a model to carry placeholders over: one kind for numbers, and one for any other span."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-import numpy as np
-
-from nmt.corpus.cooccurrence import Cooccurrences
+from nmt.corpus.aligner import aligned_pairs
 from nmt.corpus.identify import guessed_language
 from nmt.corpus.made_up import with_inserted
 from nmt.corpus.pairs import Corpus
@@ -16,9 +15,9 @@ from nmt.text.numerals import numerals
 from nmt.text.spans import NUMBER_PLACEHOLDERS, OUTPUT_UNIT, WORD_PLACEHOLDERS, find_spans, with_replaced
 
 _MEASURED = 5000  # pairs
-_LEXICON_PAIRS = 20_000
-_LEAST_DICE = 0.4
-_LONGEST = 40  # distinct words; a longer sentence says little about which go together
+_SEARCHED = 200_000  # pairs, for spans
+_LEXICON_CELLS = 3_000_000  # for the aligner
+_FEWEST_LINKS, _LEAST_DICE = 3, 0.4
 _WITH_SPANS = 0.4  # the least share of the made-up pairs that comes from pairs with real spans, if there are enough
 _MOST_USES = 10  # of one such pair
 _ENOUGH_NUMBERS = 50  # pairs; with fewer, the placeholders for numbers must also practise on words
@@ -30,8 +29,9 @@ def pairs_with_placeholders(
     corpus: Corpus, count: int, rng: random.Random, placeholders: str, languages: tuple[str | None, str | None]
 ) -> Corpus:
     """Replaces, on both sides of pairs, a span, a number or a word and its translation by one of the `placeholders`."""
-    lexicon, finder = word_translations(corpus), _SpanFinder(corpus, languages)
-    found = {row: swaps for row in evenly(range(len(corpus)), 10 * _LEXICON_PAIRS) if (swaps := finder.swaps(row))}
+    lexicon, grammar = word_translations(corpus)
+    finder = _SpanFinder(corpus, languages, lexicon | grammar)
+    found = {row: swaps for row in evenly(range(len(corpus)), _SEARCHED) if (swaps := finder.swaps(row))}
     for_numbers = [x for x in placeholders if x in NUMBER_PLACEHOLDERS]
     has_numbers = sum(any(is_number for *_, is_number in swaps) for swaps in found.values()) >= _ENOUGH_NUMBERS
     for_words = [x for x in placeholders if x in WORD_PLACEHOLDERS or not has_numbers]
@@ -60,12 +60,11 @@ def pairs_with_placeholders(
 class _SpanFinder:
     """Finds the spans that both sides of a pair have, and the numbers that they spell out."""
 
-    def __init__(self, corpus: Corpus, languages: tuple[str | None, str | None]) -> None:
+    def __init__(self, corpus: Corpus, languages: tuple[str | None, str | None], lexicon: dict[str, str]) -> None:
         self._corpus, self._alphabet = corpus, Alphabet.of(corpus.sources, corpus.targets)
         sides = zip(languages, (corpus.sources, corpus.targets), strict=True)
         source, target = (numerals(language or guessed_language(text)) for language, text in sides)
         # Where the CLDR has only one of the two languages, the corpus shows the other's words.
-        lexicon = {} if source and target else word_translations(corpus, with_grammar=True)
         self._source_values = source or {
             x.lower(): target[y.lower()] for x, y in lexicon.items() if y.lower() in target
         }
@@ -84,28 +83,31 @@ class _SpanFinder:
         return swaps
 
 
-def word_translations(corpus: Corpus, with_grammar: bool = False) -> dict[str, str]:
-    """Returns the words that are each other's best match by Dice's coefficient.
-
-    The commonest are grammar, and are left out unless `with_grammar`.
-    """
-    rows = evenly(range(len(corpus)), _LEXICON_PAIRS)
-    sources, targets = ([_words(side[row])[:_LONGEST] for row in rows] for side in (corpus.sources, corpus.targets))
-    counts = Cooccurrences(sources, targets)
-    first, second, together = counts.pairs()
-    dice = 2 * together / (counts.alone[0][first] + counts.alone[1][second])
+def word_translations(corpus: Corpus) -> tuple[dict[str, str], dict[str, str]]:
+    """Returns the words that are mostly aligned with each other: first the rarer ones, and then those of grammar."""
+    links: Counter[tuple[str, str]] = Counter()
+    in_sources: Counter[str] = Counter()
+    in_targets: Counter[str] = Counter()
+    pairs = list(aligned_pairs(corpus, _LEXICON_CELLS))
+    for source, target, linked in pairs:
+        in_sources.update(source.words)
+        in_targets.update(target.words)
+        links.update((source.words[i], target.words[j]) for i, j in zip(*linked.nonzero(), strict=True))
+    dice = {(x, y): 2 * n / (in_sources[x] + in_targets[y]) for (x, y), n in links.items() if n >= _FEWEST_LINKS}
     lexicon: dict[str, str] = {}
-    matched: tuple[set[str], set[str]] = set(), set()
-    strong = np.flatnonzero((dice >= _LEAST_DICE) & (together >= 3))
-    for place in strong[np.argsort(-dice[strong], kind="stable")].tolist():
-        source, target = counts.words[0][first[place]], counts.words[1][second[place]]
-        is_common = counts.alone[1][second[place]] > max(len(rows) / 100, 10)
-        is_grammar = is_common and (target.islower() or len(target) < 3)
-        if source not in matched[0] and target not in matched[1] and (with_grammar or not is_grammar):
-            lexicon[source] = target
-        matched[0].add(source)
-        matched[1].add(target)
-    return lexicon
+    grammar: dict[str, str] = {}
+    taken: set[str] = set()
+    for x, y in sorted(dice, key=dice.__getitem__, reverse=True):
+        if (
+            dice[x, y] >= _LEAST_DICE
+            and _is_word(x)
+            and _is_word(y)
+            and not (x in lexicon or x in grammar or y in taken)
+        ):
+            is_grammar = in_targets[y] > max(len(pairs) / 100, 10) and (y.islower() or len(y) < 3)
+            (grammar if is_grammar else lexicon)[x] = y
+            taken.add(y)
+    return lexicon, grammar
 
 
 def share_with_spans(corpus: Corpus, alphabet: Alphabet) -> float:
@@ -115,4 +117,8 @@ def share_with_spans(corpus: Corpus, alphabet: Alphabet) -> float:
 
 
 def _words(sentence: str) -> list[str]:
-    return list(dict.fromkeys(unit for unit in OUTPUT_UNIT.findall(sentence) if unit[0].isalpha() and len(unit) > 1))
+    return list(dict.fromkeys(filter(_is_word, OUTPUT_UNIT.findall(sentence))))
+
+
+def _is_word(unit: str) -> bool:
+    return unit[0].isalpha() and len(unit) > 1

@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nmt.corpus.aligner import align, stem
+from nmt.corpus.aligner import aligned_pairs, stem
 from nmt.corpus.pairs import Corpus
-from nmt.text import evenly
 from nmt.text.spans import OUTPUT_UNIT
 
-_MOST_CELLS = 15_000_000  # for the aligner, whose memory grows with them
-_LONGEST_SENTENCE, _LONGEST_PART, _LONGEST_SWAP = 120, 12, 4  # words; without spaces, characters
+_MOST_CELLS = 15_000_000  # for the aligner
+_LONGEST_PART, _LONGEST_SWAP = 12, 4  # words; without spaces, characters
 _TRIES = 4  # stretches of a sentence that are drawn to be swapped, of which some are too long or overlap
 _FROM_DICTIONARY = 0.3  # the share of single words that are swapped for a dictionary's entry, if there is one
 _SHORTEST_ENTRY = 4  # characters; a shorter word is mostly grammar, and no entry could stand for it
@@ -41,7 +40,7 @@ def recombined_pairs(corpus: Corpus, count: int, rng: random.Random, dictionary:
 
     A `dictionary`'s entries are swapped in too.
     """
-    aligned = [(pair, stretches) for pair, stretches in _aligned_pairs(corpus) if stretches]
+    aligned = [(pair, stretches) for pair, stretches in _with_stretches(corpus) if stretches]
     if not aligned:  # nothing could be aligned, so the pairs stand for themselves
         return corpus.select(rng.choices(range(len(corpus)), k=count))
     # Stretches that are as long and follow the same word mostly play the same part in their sentences.
@@ -75,32 +74,19 @@ def dictionary_entries(corpus: Corpus) -> list[Pair]:
     return [pair for pair in zip(corpus.sources, corpus.targets, strict=True) if all(map(is_entry, pair))]
 
 
-def _aligned_pairs(corpus: Corpus) -> Iterator[tuple[Pair, list[_Stretch]]]:
-    """Yields the pairs with their stretches. Of a very large corpus it takes an even sample."""
-    pairs = evenly(list(zip(corpus.sources, corpus.targets, strict=True)), _MOST_CELLS // 100)
-    split = [(pair, _word_spans(pair[0]), _word_spans(pair[1])) for pair in pairs]
-    split = [row for row in split if all(0 < len(spans) <= _LONGEST_SENTENCE for spans in row[1:])]
-    if not split:
-        return
-    split = list(evenly(split, len(split) * _MOST_CELLS // sum(len(row[1]) * len(row[2]) for row in split)))
-    sources = [[text[start:end] for start, end in spans] for (text, _), spans, _ in split]
-    targets = [[text[start:end] for start, end in spans] for (_, text), _, spans in split]
-    for (pair, source, target), read, links in zip(split, sources, align(sources, targets), strict=True):
+def _with_stretches(corpus: Corpus) -> Iterator[tuple[Pair, list[_Stretch]]]:
+    for source, target, links in aligned_pairs(corpus, _MOST_CELLS):
         stretches = [
             _Stretch(
-                slice(source[a][0], source[b][1]),
-                slice(target[c][0], target[d][1]),
+                slice(source.spans[a][0], source.spans[b][1]),
+                slice(target.spans[c][0], target.spans[d][1]),
                 b - a + 1,
-                stem(read[a - 1]) if a else "",
+                stem(source.words[a - 1]) if a else "",
             )
             for a, b, c, d in _consistent(links)
-            if b > a or read[a][0].isalnum()
+            if b > a or source.words[a][0].isalnum()
         ]
-        yield pair, stretches
-
-
-def _word_spans(text: str) -> list[tuple[int, int]]:
-    return [word.span() for word in OUTPUT_UNIT.finditer(text)]
+        yield (source.text, target.text), stretches
 
 
 def _consistent(links: np.ndarray) -> Iterator[tuple[int, int, int, int]]:

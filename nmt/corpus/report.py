@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import regex
 
-from nmt.corpus.alignment import stretches_out_of_step
 from nmt.corpus.checks import KINDS, find_odd_pairs
+from nmt.corpus.out_of_step import stretches_out_of_step
 from nmt.corpus.pairs import Corpus
 from nmt.corpus.splits import Splits
 from nmt.messages import counted, printable, short_path

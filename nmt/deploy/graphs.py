@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from nmt.model.attention import Additive, Attention, Dot, General, Memory
+from nmt.model.ensemble import Ensemble
 from nmt.model.protocol import Model, map_tensors
 from nmt.model.recurrent import Seq2Seq
 from nmt.text import BOS, EOS, PAD, UNK
@@ -212,6 +213,9 @@ class _SharedAttention(nn.Module):
 
 def share_memory(model: Model, state: Any, rows: SharedMemory) -> list[bool]:
     """Changes a model that it knows. For each tensor of the state, whether the model now takes one for a sentence."""
+    if isinstance(model, Ensemble):
+        members = zip(model.members, state, strict=True)
+        return [flag for member, own_state in members for flag in share_memory(member, own_state, rows)]
     shared = []
     if type(model) is Seq2Seq and type(model.decoder.attention) in (Additive, General, Dot):
         model.decoder.attention = _SharedAttention(model.decoder.attention, rows)  # type: ignore[assignment]

@@ -11,10 +11,10 @@ from typing import Any
 from nmt.config.compose import load_config
 from nmt.config.parsing import Files, Name, assign, first_device, flatten, parse
 from nmt.config.schema import READING_KEYS, Config, EvaluateConfig, ExtraConfig, Reading, as_list
-from nmt.corpus.alignment import is_reordered, stretches_out_of_step
 from nmt.corpus.columns import languages_in_names
 from nmt.corpus.files import read_lines
 from nmt.corpus.kept import kept_split, reread_split
+from nmt.corpus.out_of_step import is_reordered, stretches_out_of_step
 from nmt.corpus.pairs import Corpus
 from nmt.corpus.reader import read_corpus, refuse_tabs
 from nmt.corpus.splits import random_subset

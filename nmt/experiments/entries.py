@@ -238,6 +238,6 @@ def result_folders(folder: Path) -> Iterator[Path]:
         skipped = {OUTDATED}
         if holds_results:  # below a run lie its own parts, but it may also be where other runs were put
             run = RunFolder(Path(root))
-            parts = run.back_translation, run.distillation, run.best.parent, run.validation, run.code
+            parts = run.back_translation, run.distillation, run.members, run.best.parent, run.validation, run.code
             skipped |= {"test", *(part.name for part in parts)}
         inner[:] = sorted(name for name in inner if name not in skipped and not name.startswith(SHARED_PREFIX))

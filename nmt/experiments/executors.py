@@ -5,6 +5,7 @@ import signal
 import subprocess
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,51 @@ _COMMON_SETTINGS = (
 )
 
 
+class JobProcess:
+    """A job in a process of its own, which logs to the job's file and stops if this process dies."""
+
+    def __init__(self, job: Job, environment: dict[str, str], descriptors: Sequence[int] = ()) -> None:
+        self.job = job
+        with job.folder.log_file.open("ab") as log_file:
+            self._process = subprocess.Popen(
+                COMMAND,
+                env=job.environment() | environment | {_WATCHED: "1"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=log_file,
+                pass_fds=descriptors,
+                process_group=0,
+            )
+
+    @property
+    def is_over(self) -> bool:
+        return self._process.poll() is not None
+
+    def stop(self) -> None:
+        """Asks the job to save and stop."""
+        self._process.terminate()
+
+    def close(self) -> None:
+        """Waits for the job, and leaves none of its ranks behind."""
+        with self._process:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_SAVE)
+            if os.name == "posix":
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+
+    def failure(self) -> str | None:
+        """Returns why the job has ended without finishing or pausing, if it has."""
+        folder, exit_code = self.job.folder, self._process.poll()
+        if exit_code is None or folder.state() in _GOOD_ENDS:
+            return None
+        if exit_code < 0 or exit_code in (130, 143):
+            number = abs(exit_code) % 128
+            name = signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
+            return f"killed by {name}" + (", perhaps for lack of memory" if name == "SIGKILL" else "")
+        return folder.status().get("error") or f"exit status {exit_code}; see {short_path(folder.log_file)}"
+
+
 class LocalAttempt:
     """One job's way from waiting to its end. It leaves the outcome in the job's status.json."""
 
@@ -38,7 +84,7 @@ class LocalAttempt:
             raise InputError("resume= is for one run; a sweep carries on when run again into its hydra.sweep.dir")
         accelerator, devices = config.trainer.get("accelerator", "auto"), config.trainer.get("devices", 1)
         self._pool = Pool.for_job(accelerator, devices, config.jobs.per_gpu, config.jobs.cores or cores)
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: JobProcess | None = None
         self._held = ExitStack()
 
     @property
@@ -49,26 +95,20 @@ class LocalAttempt:
         """Starts the job once it can, and returns whether it is over."""
         if self._process is None:
             return self._try_to_start()
-        if self._process.poll() is None:
+        if not self._process.is_over:
             return False
         self.close()
-        if self.job.folder.state() not in _GOOD_ENDS:
-            self.job.record(state="failed", error=self._cause(self._process.returncode))
+        if cause := self._process.failure():
+            self.job.record(state="failed", error=cause)
         return True
 
     def stop(self) -> None:
-        """Asks the job to save and stop."""
         if self._process:
-            self._process.terminate()
+            self._process.stop()
 
     def close(self) -> None:
-        """Waits for the job, leaves none of its ranks behind, and frees its devices."""
-        with self._held:
-            if self._process:
-                with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(_SECONDS_TO_SAVE)
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._process.pid, signal.SIGKILL)
+        """Waits for the job, and frees its devices."""
+        self._held.close()
 
     def _try_to_start(self) -> bool:
         folder = self.job.folder
@@ -83,25 +123,10 @@ class LocalAttempt:
             if folder.state() == "finished":
                 return True
             self.job.record(state="running", error=None, lease=lease.label)
-            process = subprocess.Popen(
-                COMMAND,
-                env=self.job.environment() | lease.environment | {_WATCHED: "1"},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,  # the job logs to its file
-                stderr=held.enter_context(folder.log_file.open("ab")),
-                pass_fds=lease.descriptors,
-                process_group=0,
-            )
-            self._process, self._held = held.enter_context(process), held.pop_all()
+            self._process = JobProcess(self.job, lease.environment, lease.descriptors)
+            held.callback(self._process.close)
+            self._held = held.pop_all()
         return False
-
-    def _cause(self, exit_code: int) -> str:
-        folder = self.job.folder
-        if exit_code < 0 or exit_code in (130, 143):
-            number = abs(exit_code) % 128
-            name = signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
-            return f"killed by {name}" + (", perhaps for lack of memory" if name == "SIGKILL" else "")
-        return folder.status().get("error") or f"exit status {exit_code}; see {short_path(folder.log_file)}"
 
 
 def stop_when_orphaned() -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import joblib
+import psutil
 
 from nmt.messages import InputError
 
@@ -83,6 +84,14 @@ class Pool:
 def available_cores() -> list[str]:
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     return [str(core) for core in sorted(cores)][: joblib.cpu_count()]  # which knows a container's quota
+
+
+def free_memory() -> int:
+    """Returns the bytes of memory that further processes could take."""
+    limits = [psutil.virtual_memory().available]
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))  # a container's
+    return min(limits)
 
 
 def _try_lock(name: str) -> int | None:

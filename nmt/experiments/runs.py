@@ -51,6 +51,7 @@ class RunFolder:
         self.validation = path / "validation"
         self.back_translation = path / "back-translation"
         self.distillation = path / "distillation"
+        self.members = path / "members"
         self._lock_file = path / ".lock"
         self.sweep_lock = path / ".sweep.lock"  # which a sweep holds for its job, also while that starts up
 
@@ -58,6 +59,10 @@ class RunFolder:
     def first_stage(self) -> "RunFolder":
         """The folder of the model that back-translates."""
         return RunFolder(self.back_translation / "model")
+
+    def member(self, number: int) -> "RunFolder":
+        """Returns the folder of an ensemble's member, from the second on. The first trains in the run's own."""
+        return RunFolder(self.members / str(number))
 
     @contextmanager
     def claim(self, resuming: bool) -> Iterator[None]:
@@ -131,6 +136,7 @@ class Job:
     shared_folder: str | None = None  # for the work that it shares with the other jobs of its sweep
     pause_at: float | None = None  # a share of its length
     rereads: bool = False  # whether a resumed run was told of another place for its corpus, and must check it
+    member: int = 1  # any other than the first trains on what that one has left in the shared folder
 
     @cached_property
     def config(self) -> Config:

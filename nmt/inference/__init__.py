@@ -2,7 +2,7 @@
 
 import os
 
-_CACHED_KERNELS = 64
+_CACHED_KERNELS = 128
 
 
 def limit_kernel_cache() -> None:

@@ -1,6 +1,5 @@
 """Running checkpoints for the searches. Only each step's few candidates leave the device."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from nmt.inference.checkpoint import Checkpoint
 from nmt.inference.devices import autocast, device_type_of, resolve_precision
 from nmt.inference.engine import Engine
 from nmt.messages import InputError, one_line
+from nmt.model.ensemble import as_one
 from nmt.model.precision import weights_cast_once
 from nmt.model.protocol import Model
 from nmt.search.decoding import Candidates
@@ -24,35 +24,23 @@ from nmt.text.tokenizers import Tokenizers
 
 @dataclass(frozen=True)
 class TorchDecoding:
-    """One or more torch models part-way through writing.
+    """A torch model part-way through writing."""
 
-    Several are an ensemble, which averages their probabilities.
-    """
-
-    models: Sequence[Model]
-    states: Sequence[Any]
+    model: Model
+    state: Any
     source: Tensor  # [R, S]
     unwritable: Tensor  # ids
 
     @classmethod
-    def start(cls, models: Sequence[Model], source: Tensor, unwritable: Sequence[int] | Tensor) -> Self:
-        states = [model.start(source) for model in models]
-        return cls(models, states, source, torch.as_tensor(unwritable, device=source.device))
+    def start(cls, model: Model, source: Tensor, unwritable: Sequence[int] | Tensor) -> Self:
+        return cls(model, model.start(source), source, torch.as_tensor(unwritable, device=source.device))
 
     def advance(self, tokens: Tensor) -> tuple[Tensor, Tensor | None, Self]:
         """Reads `tokens` [R]. Gives the next token's log-probabilities [R, V] and any attention [R, S]."""
-        log_probs, maps, states = [], [], []
-        for model, state in zip(self.models, self.states, strict=True):
-            features, weights, state = model.step(tokens, state)
-            logits = model.output(features)
-            log_probs.append(logits.log_softmax(dim=-1, dtype=torch.promote_types(logits.dtype, torch.float32)))
-            if weights is not None:
-                maps.append(weights)
-            states.append(state)
-        if len(log_probs) > 1:
-            log_probs = [torch.stack(log_probs).logsumexp(dim=0) - math.log(len(log_probs))]
-        attention = torch.stack(maps).mean(dim=0) if maps else None
-        return log_probs[0], attention, replace(self, states=states)
+        features, attention, state = self.model.step(tokens, self.state)
+        logits = self.model.output(features)
+        log_probs = logits.log_softmax(dim=-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+        return log_probs, attention, replace(self, state=state)
 
     def predict(self, tokens: np.ndarray, width: int) -> tuple[Candidates, Self]:
         log_probs, _, advanced = self.advance(self._on_device(tokens))
@@ -71,8 +59,7 @@ class TorchDecoding:
         if np.array_equal(rows, np.arange(len(self.source))):
             return self
         index = self._on_device(rows)
-        states = [model.select(state, index) for model, state in zip(self.models, self.states, strict=True)]
-        return replace(self, states=states, source=self.source.index_select(0, index))
+        return replace(self, state=self.model.select(self.state, index), source=self.source.index_select(0, index))
 
     def _on_device(self, ids: np.ndarray) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(ids)).to(self.source.device)
@@ -83,8 +70,8 @@ def on_host(tensor: Tensor) -> np.ndarray:
 
 
 class TorchBackend:
-    def __init__(self, models: Sequence[Model], tokenizers: Tokenizers, precision: str) -> None:
-        self.models, self.precision, self.device = models, precision, next(models[0].parameters()).device
+    def __init__(self, model: Model, tokenizers: Tokenizers, precision: str) -> None:
+        self.model, self.precision, self.device = model, precision, next(model.parameters()).device
         self.device_type = self.device.type
         self._unwritable = torch.tensor(tokenizers.unwritable, device=self.device)
 
@@ -93,7 +80,7 @@ class TorchBackend:
         precision = autocast(self.precision, self.device_type)
         # Autocast keeps no casts under inference_mode.
         with torch.inference_mode(False), torch.no_grad(), precision, weights_cast_once():
-            yield TorchDecoding.start(self.models, torch.from_numpy(source).to(self.device), self._unwritable)
+            yield TorchDecoding.start(self.model, torch.from_numpy(source).to(self.device), self._unwritable)
 
 
 def build_engine(checkpoints: Sequence[Checkpoint], device_name: str, precision: str | None) -> Engine:
@@ -108,6 +95,6 @@ def build_engine(checkpoints: Sequence[Checkpoint], device_name: str, precision:
     wanted = parse(Precision, precision, "precision") if precision else first.header.precision_on(device.type)
     precision = resolve_precision(wanted, device.type)
     dtype = torch.float64 if precision == "64-true" else torch.float32
-    models = [checkpoint.build_model().to(device, dtype) for checkpoint in checkpoints]
-    calibration = first.header.calibration if len(models) == 1 else None  # an ensemble is sure in another way
-    return Engine(TorchBackend(models, tokenizers, precision), tokenizers, calibration)
+    model = as_one([member.build_model() for checkpoint in checkpoints for member in checkpoint.members])
+    calibration = first.header.calibration if len(checkpoints) == 1 else None  # together they are sure in another way
+    return Engine(TorchBackend(model.to(device, dtype), tokenizers, precision), tokenizers, calibration)

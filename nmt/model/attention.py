@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from nmt.config.schema import ModelConfig
+from nmt.model import fast
 
 
 class Memory(NamedTuple):
@@ -18,7 +19,7 @@ class Memory(NamedTuple):
 
 def weighted_average(weights: Tensor, values: Tensor) -> Tensor:
     """[B, S], [B, S, any] -> [B, any]"""
-    return (weights.unsqueeze(1) @ values).squeeze(1)
+    return fast.matmul(weights, values)
 
 
 class Attention(nn.Module):
@@ -31,7 +32,7 @@ class Attention(nn.Module):
 
     def score(self, query: Tensor, keys: Tensor) -> Tensor:
         """[B, decoder], [B, S, any] -> [B, S]. Unless overridden, the dot product."""
-        return (query.unsqueeze(1) @ keys.mT).squeeze(1)
+        return fast.matmul(query, keys, transposed=True)
 
     def forward(self, query: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
         """The context [B, context] and the weights [B, S]."""
@@ -45,7 +46,7 @@ class Additive(Attention):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.W = nn.Linear(2 * config.encoder_size, config.attention_size, bias=False)
-        self.U = nn.Linear(config.decoder_size, config.attention_size, bias=False)
+        self.U = fast.Linear(config.decoder_size, config.attention_size, bias=False)
         self.v = nn.Linear(config.attention_size, 1, bias=False)
 
     def keys(self, values: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from nmt.config.schema import ModelConfig
+from nmt.model import fast
 from nmt.model.attention import ATTENTIONS, Memory, weighted_average
 from nmt.model.layers import Dropout, Embedding, start_output
 from nmt.model.protocol import Forced, Model, Step, previous_tokens
@@ -36,7 +37,7 @@ class Cells(nn.Module):
 
     def __init__(self, input_size: int, config: ModelConfig) -> None:
         super().__init__()
-        kind = nn.LSTMCell if config.cell == "lstm" else nn.GRUCell
+        kind = fast.LSTMCell if config.cell == "lstm" else nn.GRUCell
         input_sizes = [input_size] + [config.decoder_size] * (config.decoder_layers - 1)
         self.layers = nn.ModuleList(kind(size, config.decoder_size) for size in input_sizes)
         self.dropout = Dropout(config.hidden_dropout)
@@ -172,7 +173,7 @@ class BahdanauDecoder(Decoder):
         super().__init__(vocabulary_size, config, bridge_bias=True)
         width = config.decoder_size + self.attention.context_size
         self.cells = Cells(config.embedding_size + self.attention.context_size, config)
-        self.narrow = nn.Linear(width, config.embedding_size) if self.tied else nn.Identity()
+        self.narrow = fast.Linear(width, config.embedding_size) if self.tied else nn.Identity()
         self.output = nn.Linear(config.embedding_size if self.tied else width, vocabulary_size)
 
     def first_state(self, last: list[Tensor]) -> State:
@@ -192,7 +193,7 @@ class LuongDecoder(Decoder):
         super().__init__(vocabulary_size, config, bridge_bias=False)
         width = config.embedding_size if self.tied else config.decoder_size
         self.cells = Cells(config.embedding_size + width, config)
-        self.combine = nn.Linear(config.decoder_size + self.attention.context_size, width, bias=False)
+        self.combine = fast.Linear(config.decoder_size + self.attention.context_size, width, bias=False)
         self.squash = nn.LayerNorm(width) if config.layer_norm else nn.Tanh()
         self.output = nn.Linear(width, vocabulary_size, bias=False)
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _STEPS_BETWEEN_RELEASES = 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # as in malloc.h
 
 
 def standard_callbacks(module: "TranslationModule") -> list[Callback]:
@@ -206,8 +207,14 @@ class EarlyStop(Callback):
 class ReleaseMemory(Callback):
     """Hands freed memory back.
 
-    Batches of many shapes leave holes all over glibc's heap, which it keeps unless asked.
+    Batches of many shapes leave holes all over glibc's heap, which it keeps unless asked. The heap's top it would hand
+    back after every step, only to fetch it again.
     """
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        if module.config.speed.fast_path and (glibc := self._glibc(module)):
+            glibc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+            glibc.mallopt(_M_MMAP_THRESHOLD, 2**25)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not module.config.speed.fast_path or batch_idx % _STEPS_BETWEEN_RELEASES == 0:
@@ -217,8 +224,11 @@ class ReleaseMemory(Callback):
         self._release(module)
 
     def _release(self, module: Any) -> None:
-        if module.device.type == "cpu" and platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
+        if glibc := self._glibc(module):
+            glibc.malloc_trim(0)
+
+    def _glibc(self, module: Any) -> ctypes.CDLL | None:
+        return ctypes.CDLL(None) if module.device.type == "cpu" and platform.libc_ver()[0] == "glibc" else None
 
 
 class MovingAverage(WeightAveraging):

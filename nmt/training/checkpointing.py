@@ -12,9 +12,10 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from torch import Tensor
 
 from nmt.experiments.runs import RunFolder
-from nmt.inference.checkpoint import HEADER_KEY, load_checkpoint
+from nmt.inference.checkpoint import HEADER_KEY, MEMBERS_KEY, load_checkpoint
 from nmt.messages import Stopped, non_finite
 from nmt.storage import replacing
 
@@ -32,7 +33,7 @@ class BestCheckpoint(Checkpoint):
     def __init__(self, folder: RunFolder, module: Any, validation_size: int) -> None:
         self._folder, self._module, self._validation_size = folder, module, validation_size
         # From the file itself, which may be newer than last.ckpt and may have moved.
-        self._best = load_checkpoint(folder.best).header.scores if folder.best.exists() else {}
+        self._best = load_checkpoint(folder.best).members[0].header.scores if folder.best.exists() else {}
 
     def on_validation_end(self, trainer: Trainer, *_: object) -> None:
         scores, validation = self._module.scores, self._module.validation
@@ -140,4 +141,13 @@ def update_settings(path: Path, settings: dict[str, Any], calibration: dict[str,
     checkpoint[HEADER_KEY]["config"] |= settings
     checkpoint[HEADER_KEY]["calibration"] = calibration
     checkpoint["hyper_parameters"] |= settings
+    files.save_checkpoint(checkpoint, path)
+
+
+def store_ensemble(path: Path, members: list[dict[str, Tensor]], scores: dict[str, float]) -> None:
+    """Adds the other members' weights to the first one's checkpoint, which takes the ensemble's validation `scores`."""
+    files, own_scores = AtomicCheckpointIO(), load_checkpoint(path).members[0].header.scores
+    checkpoint = files.load_checkpoint(path)
+    checkpoint[MEMBERS_KEY] = {"weights": members, "scores": own_scores}
+    checkpoint[HEADER_KEY]["scores"] = scores
     files.save_checkpoint(checkpoint, path)

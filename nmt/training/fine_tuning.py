@@ -1,12 +1,8 @@
 """Starting from another run's weights or a pretrained model's, with rows for the new corpus's tokens."""
 
 import logging
-import math
-import os
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -14,6 +10,7 @@ from torch import Tensor
 from nmt.config.parsing import AUTO
 from nmt.config.schema import Config
 from nmt.corpus.dataset import Dataset
+from nmt.experiments.leases import free_memory
 from nmt.inference.checkpoint import Checkpoint
 from nmt.inference.devices import trains_on_gpu
 from nmt.inference.hub import ModelSize, pretrained_checkpoint
@@ -50,20 +47,13 @@ def _check_memory(draft: Config, size: ModelSize) -> None:
     in_a_step = tokens * (layers * width * _VALUES_IN_A_LAYER + 4 * size.in_tables / width)
     # Saving copies the trained weights and their averages on the host.
     needed = 4 * (2 * size.parameters + (3 if on_gpu else 6) * trained + in_a_step) + _LIBRARIES
-    present = torch.cuda.get_device_properties(0).total_memory if on_gpu else _memory_of_host()
+    present = torch.cuda.get_device_properties(0).total_memory if on_gpu else free_memory()
     message = f"Training {size.parameters / 1e6:,.0f} M parameters needs about {needed / 2**30:.1f} GiB"
     if needed > present:
         remedy = "a lower data.batch_tokens" if draft.model.lora else "model.lora=16"
         cause = f"{message}, and there are {present / 2**30:.1f}"
         raise InputError(cause, key="model.name", remedy=f"try {remedy}, or a smaller model.name")
     log.info(f"{message} of {'the GPU' if on_gpu else 'memory'}")
-
-
-def _memory_of_host() -> float:
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))  # a container's
-    return min(limits)
 
 
 def grown(parent: Checkpoint, tokenizers: Tokenizers, seed: int) -> Checkpoint:

@@ -1,7 +1,6 @@
 """Carrying out one job in this process: claiming its folder, training, and recording how it ended."""
 
 import logging
-import os
 from contextlib import suppress
 
 import torch
@@ -10,14 +9,15 @@ from nmt.config.schema import Config
 from nmt.config.targets import describe
 from nmt.corpus.files import file_holding
 from nmt.experiments.inputs import changed_inputs, data_checksums, record_code, users_files
-from nmt.experiments.leases import available_cores
 from nmt.experiments.resuming import resume_command
 from nmt.experiments.runs import Job, is_first_rank
 from nmt.messages import InputError, Stopped, command, log_to_file, log_to_terminal, short_path
 from nmt.model.registry import plugin_files
 from nmt.training.checks import check_settings
+from nmt.training.members import threads_for
 from nmt.training.run import Run
 from nmt.training.stages import Stages
+from nmt.training.starting import begin_member
 from nmt.training.trainer import silence_lightning
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,10 @@ def carry_out(job: Job) -> None:
     """Starts or resumes the job's run."""
     config, folder = job.config, job.folder
     silence_lightning()
-    _leave_a_core_free()
+    torch.set_num_threads(threads_for(members=1))
+    if job.member > 1:
+        _train_member(job)
+        return
     if not is_first_rank():
         log_to_terminal(level=logging.ERROR)
         with suppress(Stopped):  # Lightning would answer a failing rank by killing the first
@@ -44,6 +47,13 @@ def carry_out(job: Job) -> None:
         folder.update_status(state="finished" if run else "paused")
         if run:
             _suggest_next_steps(job, run)
+
+
+def _train_member(job: Job) -> None:
+    """Trains one member of an ensemble. The run's own process does all that comes before and after."""
+    with job.folder.claim(resuming=True), log_to_file(job.folder.log_file):
+        run = Run(begin_member(job), job.folder, job)
+        job.folder.update_status(state="finished" if run.fit(job.pause_at) else "paused")
 
 
 def _train(job: Job, stages: Stages) -> Run | None:
@@ -94,17 +104,6 @@ def _inputs_trained_on(job: Job) -> dict[str, str]:
 def _texts_to_translate(config: Config) -> list[str]:
     locations = (extra.sources or extra.monolingual for extra in config.data.extra.values())
     return [str(file_holding(location)) for location in locations if location]
-
-
-def _leave_a_core_free() -> None:
-    """Uses all cores but one.
-
-    The threads wait for each other all the time, so one that shares its core holds up all.
-    """
-    are_allotted = any(name in os.environ for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "SLURM_JOB_ID"))
-    if not are_allotted:
-        all_but_one = max(len(available_cores()) - 1, 1)
-        torch.set_num_threads(min(torch.get_num_threads(), all_but_one))
 
 
 def _suggest_next_steps(job: Job, run: Run) -> None:

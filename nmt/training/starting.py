@@ -20,8 +20,9 @@ from nmt.messages import InputError, command, short_path
 from nmt.model.registry import seeded
 from nmt.training.datamodule import TranslationDataModule
 from nmt.training.fine_tuning import fetched, grown
+from nmt.training.members import members_that_fit, prepared_for
 from nmt.training.module import TranslationModule
-from nmt.training.preparation import Start, digest_of, prepare, without_batching
+from nmt.training.preparation import Prepared, Start, digest_of, prepare, without_batching
 from nmt.training.saving import load_weights
 
 log = logging.getLogger(__name__)
@@ -47,9 +48,10 @@ def begin(
         draft = parse(Config, with_choices(draft.values(), flatten(last.header.config.values())))
     elif draft.init_from:
         log.info(f"Starting from {draft.init_from}, with its architecture and tokenizers")
-        parent = load_checkpoint(draft.init_from)
+        parent = load_checkpoint(draft.init_from).members[0]
 
-    data = build_data_module(draft)
+    is_in_a_sweep = bool(job.shared_folder)  # whose other jobs need the cores
+    data = build_data_module(draft if is_in_a_sweep else _with_members_chosen(draft))
     if last:
         dataset = _dataset_of(folder, last.header, data, job.rereads)
     elif parent and first_stage:
@@ -65,13 +67,37 @@ def begin(
     data.prepared = prepared = prepare(data.draft, dataset, start, job.shared_folder)
     _say_choices(draft, prepared.config, len(dataset.splits.train))
 
-    with seeded(draft.seed + 2):  # for a subclass's own layers
-        module = build_subclass("module", draft.module, TranslationModule, prepared.config, prepared.tokenizers)
+    module = _build_module(prepared, parent, teacher)
+    return Beginning(module, data, last, parent, folder if last or not first_stage else first_stage)
+
+
+def begin_member(job: Job) -> Beginning:
+    """Begins a member after the first. If the run starts from an ensemble, each member has a parent of its own."""
+    prepared = prepared_for(job)
+    last, parent = _checkpoint_to_resume(job.folder, prepared.config), None
+    if prepared.config.init_from and not last:
+        parents = load_checkpoint(prepared.config.init_from).members
+        parent = parents[(job.member - 1) % len(parents)]
+    data = build_data_module(prepared.config)
+    data.prepared = prepared
+    return Beginning(_build_module(prepared, parent), data, last, parent, job.folder)
+
+
+def _with_members_chosen(draft: Config) -> Config:
+    if "members" not in draft.auto:
+        return draft
+    return replace(draft, members=members_that_fit(draft), auto=[key for key in draft.auto if key != "members"])
+
+
+def _build_module(prepared: Prepared, parent: Checkpoint | None, teacher: Models | None = None) -> TranslationModule:
+    config = prepared.config
+    with seeded(config.seed + 2):  # for a subclass's own layers
+        module = build_subclass("module", config.module, TranslationModule, config, prepared.tokenizers)
     if parent:
-        load_weights(module, grown(parent, prepared.tokenizers, draft.seed), strict=True, new_layers=True)
+        load_weights(module, grown(parent, prepared.tokenizers, config.seed), strict=True, new_layers=True)
         module.provenance = module.provenance.loaded_from(parent.header.provenance)
     module.provenance = prepared.noted_in(module.provenance.taught_by(teacher.lineage if teacher else ()))
-    return Beginning(module, data, last, parent, folder if last or not first_stage else first_stage)
+    return module
 
 
 def build_data_module(draft: Config) -> TranslationDataModule:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from nmt.corpus.alignment import stretches_out_of_step
 from nmt.corpus.checks import find_odd_pairs
+from nmt.corpus.out_of_step import stretches_out_of_step
 from nmt.corpus.pairs import Corpus
 from nmt.corpus.splits import load_splits
 from tests.corpus.test_reader import DEMO_PAIRS

@@ -34,7 +34,7 @@ MODELS = {
 def test_the_graphs_search_and_score_as_the_model_does_and_in_int8_nearly(name, tmp_path):
     model = tiny_model(vocabulary=80, **MODELS[name] | WIDE).float().eval()
     source, target = (padded(random_sentences(lengths, 1, 80)) for lengths in ([9, 1, 4, 2], [3, 8, 1, 5]))
-    own, rules = TorchDecoding.start([model], source, (0, 1)), Rules(np.array([6, 3, 9, 4]))
+    own, rules = TorchDecoding.start(model, source, (0, 1)), Rules(np.array([6, 3, 9, 4]))
     expected = force(own, target.numpy(), 10)
     graphs, sizes = trace(model, (0, 1)), []
     for precision, tolerance in (("fp32", 1e-4), ("int8", 0.3)):

@@ -184,8 +184,10 @@ def test_the_longest_term_wins_and_a_model_without_placeholders_has_its_own_word
 
 
 def test_words_that_go_together_are_found():
-    sources, targets = zip(*reversal_pairs(30), strict=True)
-    lexicon = word_translations(Corpus([x.title() for x in sources], [[x.title().replace("o", "oo") for x in targets]]))
+    sources, targets = zip(*reversal_pairs(100), strict=True)
+    lexicon, _ = word_translations(
+        Corpus([x.title() for x in sources], [[x.title().replace("o", "oo") for x in targets]])
+    )
     assert lexicon == {f"{letter}a": f"{letter}oo" for letter in "BCDFGHLM"}
 
 

@@ -20,6 +20,7 @@ from nmt.inference import torch_backend
 from nmt.inference.checkpoint import load_checkpoint
 from nmt.inference.devices import note_on_unused_gpu
 from nmt.model import recurrent
+from nmt.model.ensemble import as_one
 from nmt.model.recurrent import run_unpacked
 from nmt.search.beam import beam_search
 from nmt.search.decoding import Rules, force
@@ -96,7 +97,7 @@ def test_every_search_stays_on_its_device(model, monkeypatch):
     selections, select = [], model.select
     monkeypatch.setattr(model, "select", lambda state, rows: selections.append(len(rows)) or select(state, rows))
     with OneDevice():
-        decoding = torch_backend.TorchDecoding.start([model.eval()] * 2, batch.source.to(META), (0, 1))
+        decoding = torch_backend.TorchDecoding.start(as_one([model.eval()] * 2), batch.source.to(META), (0, 1))
         found = [greedy_search(decoding, rules), beam_search(decoding, rules, 3, 1.0)]
         assert max(selections) > 3  # the beam has grown, and so has copied and reordered its rows on the device
         found.append(sample(decoding, rules, 4, [[0]] * 3))

@@ -88,7 +88,7 @@ def test_search_and_training_go_through_the_output_layers_own_forward(how):
     logits = model(batch.source, batch.target)
     losses = F.cross_entropy(logits.mT, batch.target, ignore_index=0, reduction="none").sum(dim=1)
     with torch.no_grad():
-        forced, _ = force(TorchDecoding.start([model], batch.source, [0]), batch.target.numpy(), batch.source.size(1))
+        forced, _ = force(TorchDecoding.start(model, batch.source, [0]), batch.target.numpy(), batch.source.size(1))
     torch.testing.assert_close(torch.from_numpy(forced), -losses.float())
     loss = loss_of(model, batch, [True] * 9)
     torch.testing.assert_close(gradients(model, loss), gradients(model, losses.sum()))

@@ -8,6 +8,7 @@ import torch
 
 from nmt import load_config
 from nmt.inference.torch_backend import TorchDecoding
+from nmt.model.ensemble import as_one
 from nmt.search.beam import beam_search
 from nmt.search.decoding import Rules, force
 from nmt.search.greedy import greedy_search
@@ -32,7 +33,7 @@ def models(request):
 
 
 def begin(models, sources=SOURCES):
-    return TorchDecoding.start(models, padded(sources), (PAD, BOS))
+    return TorchDecoding.start(as_one(models), padded(sources), (PAD, BOS))
 
 
 def log_probability(models, source, ids, ended=True):

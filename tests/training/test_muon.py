@@ -3,15 +3,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from nmt.training.optimizers import Muon, build_optimizer, orthogonalized
+from nmt.training.optimizers import _QUINTICS, Muon, build_optimizer, orthogonalized
 from tests.support import config_of, tiny_model
 
 
 def by_svd(matrix):
     u, s, v = torch.linalg.svd(matrix, full_matrices=False)
     s = s / s.norm()
-    for _ in range(5):
-        s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
+    for a, b, c in _QUINTICS:
+        s = a * s + b * s**3 + c * s**5
     return u @ s.diag() @ v
 
 
