@@ -30,6 +30,7 @@ teacher_forcing:
 loss:
   label_smoothing: 0.0
   rdrop: 0.0              # weight of the divergence between two dropout passes; doubles a step's cost
+  guide: 0.0              # weight of a term that draws attention to the words that the corpus's alignment links
   sampled: false          # on a CPU, score only a sample of the tokens that no training target has, which is faster
 
 optimizer:

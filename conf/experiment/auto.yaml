@@ -14,7 +14,7 @@ model:
   dropout: auto
   lexical: true
 data: {batch_tokens: auto, joined: auto, names: auto, placeholders: auto, aligned: auto}
-loss: {rdrop: auto, sampled: true}
+loss: {rdrop: auto, guide: auto, sampled: true}
 optimizer: {weight_decay: 0.15, average: 0.99}
 schedule: {decay: 0.75}
 search: {no_repeat_ngram: 4, beam_size: auto, mbr_samples: auto, mbr_beta: auto, length_penalty: auto}

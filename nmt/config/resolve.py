@@ -14,6 +14,7 @@ _CHOSEN_FROM_THE_CORPUS = (
     *("select_by", "early_stopping.monitor", "model.embedding_size", "model.encoder_size", "model.attention_size"),
     *(*_DROPOUTS, "tokenizer.vocab_size", "tokenizer.dropout", "data.batch_tokens"),
     *("data.joined", "data.names", "data.placeholders", "loss.rdrop", "trainer.max_steps", "data.aligned", "members"),
+    "loss.guide",
 )
 # The search is tuned on the validation split after training, starting from these values.
 UNTUNED_SEARCH = {"search.beam_size": 5, "search.mbr_samples": 0, "search.mbr_beta": 1.0, "search.length_penalty": 1.0}
@@ -147,6 +148,7 @@ def _auto_rule(draft: Config, size: CorpusSize, affordable: float | None) -> dic
         "data.placeholders": 0.5 if size.many_spans else 0.1,
         "data.aligned": aligned,
         "members": 1,  # unless nmt-train has chosen it from the machine
+        "loss.guide": 0.3 if size.pairs < _FEW_ENOUGH_TO_ALIGN else 0.0,
         "loss.rdrop": 1.0 if rdrop else 0.0,
         "trainer.max_steps": max(round(tokens / batch_tokens / 50), 4) * 50,
     }

@@ -268,6 +268,7 @@ class LossConfig:
     label_smoothing: BelowOne
     rdrop: Annotated[NonNegative, MayBeAuto]
     sampled: Flag = False
+    guide: Annotated[NonNegative, MayBeAuto] = 0.0
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ ADDED: dict[str, Any] = {
     "data.fold": 0,
     "data.aligned": 0.0,
     "members": 1,
+    "loss.guide": 0.0,
     "losses": {},
     "metrics": {},
     "module": {},
@@ -53,7 +54,7 @@ ADDED: dict[str, Any] = {
 }
 
 # The keys whose defaults have changed since each release. Those before 0.3 did not note their version.
-_CHANGED_SINCE: dict[str | None, set[str]] = {"0.3.0": {"model.init", "data.aligned", "members"}}
+_CHANGED_SINCE: dict[str | None, set[str]] = {"0.3.0": {"model.init", "data.aligned", "members", "loss.guide"}}
 _CHANGED_SINCE[None] = _CHANGED_SINCE["0.3.0"] | {
     *("data.split_by", "data.batch_tokens", "model.scale_scores", "search.max_length", "search.max_length_ratio"),
     *("trainer.max_epochs", "trainer.max_steps", "data.placeholders", "loss.sampled", "model.attention"),
@@ -66,7 +67,7 @@ _AUTO_IN_HASH: dict[str, Any] = {
     **{f"model.{place}dropout": 0.2 for place in ("", "embedding_", "hidden_", "output_")},
     **{"tokenizer.vocab_size": 8000, "tokenizer.dropout": 0.1, "data.batch_tokens": 1500},
     **{"data.joined": 0.0, "data.names": 0.0, "data.placeholders": 0.1, "data.aligned": 2.0},
-    **{"loss.rdrop": 0.0, "trainer.max_steps": 6000, "optimizer.lr": 1e-3, "members": 1},
+    **{"loss.rdrop": 0.0, "trainer.max_steps": 6000, "optimizer.lr": 1e-3, "members": 1, "loss.guide": 0.3},
 }
 
 

@@ -4,7 +4,8 @@ It is IBM model 2 with a prior that favours the diagonal (Dyer et al., 2013), ru
 source word with one target word of the same pair. All pairs' cells stand in one flat array, so a round is a few sums.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ _PULL = 3.0  # towards the diagonal
 _UNALIGNED = 0.08  # the chance that a word translates nothing
 _SPARSENESS = 0.05  # of the Dirichlet prior, which keeps a rare word from claiming all the words around it
 _LINKED = 0.4  # the least chance of a link, on average over both directions
+_OFTEN, _MOST_SOURCES = 0.1, 4  # the share of a token's uses that makes a source likely, and how many are kept
+_MOST_CELLS_OF_IDS = 15_000_000
 
 
 class Words(NamedTuple):
@@ -44,16 +47,33 @@ def aligned_pairs(corpus: Corpus, most_cells: int) -> Iterator[tuple[Words, Word
         return
     cells = sum(len(source.words) * len(target.words) for source, target in pairs)
     sources, targets = zip(*evenly(pairs, len(pairs) * most_cells // cells), strict=True)
-    links = align([source.words for source in sources], [target.words for target in targets])
+    links = align(*([list(map(stem, sentence.words)) for sentence in side] for side in (sources, targets)))
     yield from zip(sources, targets, links, strict=True)
+
+
+def likely_sources(pairs: Sequence[tuple[list[int], list[int]]], vocabulary: int) -> np.ndarray:
+    """Returns [vocabulary, some]: the source ids that each target id is often linked to, filled up with -1."""
+    pairs = [(source, target) for source, target in pairs if source and target]
+    cells = sum(len(source) * len(target) for source, target in pairs)
+    pairs = evenly(pairs, len(pairs) * _MOST_CELLS_OF_IDS // max(cells, 1))
+    links: Counter[tuple[int, int]] = Counter()
+    for (source, target), linked in zip(pairs, align(*zip(*pairs, strict=True)) if pairs else [], strict=True):
+        links.update((source[i], target[j]) for i, j in zip(*linked.nonzero(), strict=True))
+    uses = Counter(token for _, target in pairs for token in target)
+    table, filled = np.full((vocabulary, _MOST_SOURCES), -1), np.zeros(vocabulary, int)
+    for (read, written), count in links.most_common():
+        if count > _OFTEN * (uses[written] + 1) and filled[written] < _MOST_SOURCES:
+            table[written, filled[written]] = read
+            filled[written] += 1
+    return table
 
 
 def stem(word: str) -> str:
     return word.lower()[:_STEM]
 
 
-def align(sources: Sequence[Sequence[str]], targets: Sequence[Sequence[str]]) -> list[np.ndarray]:
-    """Returns, for each pair of word lists, [source words, target words]: whether the two are linked."""
+def align(sources: Sequence[Sequence[Hashable]], targets: Sequence[Sequence[Hashable]]) -> list[np.ndarray]:
+    """Returns, for each pair of lists of stems or ids, [source words, target words]: whether the two are linked."""
     sizes = np.array([(len(source), len(target)) for source, target in zip(sources, targets, strict=True)])
     cells = sizes.prod(axis=1)
     pair = np.repeat(np.arange(len(sizes)), cells)
@@ -72,9 +92,9 @@ def align(sources: Sequence[Sequence[str]], targets: Sequence[Sequence[str]]) ->
     return [linked.reshape(size) for linked, size in zip(links, sizes.tolist(), strict=True)]
 
 
-def _stem_numbers(sentences: Sequence[Sequence[str]]) -> np.ndarray:
-    numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(stem(word), len(numbers)) for words in sentences for word in words], np.int64)
+def _stem_numbers(sentences: Sequence[Sequence[Hashable]]) -> np.ndarray:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(word, len(numbers)) for words in sentences for word in words], np.int64)
 
 
 def _chances(

@@ -12,6 +12,7 @@ import torch
 
 from nmt.config.resolve import keys_left_to_the_corpus, resolve
 from nmt.config.schema import MAX_SENTENCE_TOKENS, Config, DataConfig
+from nmt.corpus.aligner import likely_sources
 from nmt.corpus.dataset import Dataset, measure
 from nmt.corpus.mixture import Part, epoch_sizes, reverse_name, score_groups, with_derived_parts
 from nmt.corpus.pairs import Seen, sentence_keys
@@ -20,6 +21,7 @@ from nmt.experiments.shared_work import once
 from nmt.inference.checkpoint import Provenance
 from nmt.inference.devices import trains_on_gpu
 from nmt.messages import InputError, counted
+from nmt.text import evenly
 from nmt.text.spans import PLACEHOLDERS
 from nmt.text.subwords import SubwordTokenizer
 from nmt.text.tokenizers import Sequences, Tokenizers
@@ -27,6 +29,8 @@ from nmt.training.batches import TrainingPairs
 from nmt.training.vocabulary import extended_tokenizers, learn_tokenizers, with_tags_of
 
 log = logging.getLogger(__name__)
+
+_ALIGNED_PAIRS = 100_000
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,13 @@ class Prepared:
     def target_tokens(self) -> torch.Tensor:
         """Returns [V]: whether any training target has each token."""
         return torch.from_numpy(np.bincount(self.pairs.targets.ids, minlength=self.tokenizers.sizes[1]) > 0)
+
+    def likely_sources(self) -> torch.Tensor:
+        """Returns [V, some]: the source tokens that each target token mostly translates, by the main corpus."""
+        train, source, target = self.dataset.splits.train, self.tokenizers.source, self.tokenizers.target
+        rows = evenly(self.pairs.kept.tolist(), _ALIGNED_PAIRS)
+        ids = [(source.encode(train.sources[row]), target.encode(train.targets[row])) for row in rows]
+        return torch.from_numpy(likely_sources(ids, self.tokenizers.sizes[1]))
 
     def noted_in(self, provenance: Provenance) -> Provenance:
         """Returns the provenance of weights that go on to train on this corpus."""

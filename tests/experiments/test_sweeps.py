@@ -180,7 +180,7 @@ def test_a_job_that_auto_began_with_additive_attention_keeps_it(corpus, monkeypa
     monkeypatch.setattr(Supervisor, "_carry_out", lambda *_: None)
     command = "train", "-m", "hydra.sweep.dir=sweep", f"data.path={corpus}", "experiment=auto"
     former = ["model.attention=additive", "data.placeholders=0.0", "loss.sampled=False"]
-    former += ["model.init=plain", "data.aligned=0.0", "members=1"]
+    former += ["model.init=plain", "data.aligned=0.0", "members=1", "loss.guide=0.0"]
     call(*command, *former)
     (path,) = Path("sweep").glob("*/status.json")
     status = json.loads(path.read_text())
