@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from nmt.cli import add_resources
+from nmt.cli import add_resources, resource_files
 from nmt.inference import limit_kernel_cache
 from nmt.messages import log_to_terminal, one_line_errors, stop_on_signals
 
@@ -26,7 +26,7 @@ def main() -> None:
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # the tracer warns of every packed sequence
         from nmt.deploy.export import export
 
-        files = {"glossary": arguments.glossary, "memory": arguments.memory}
+        files = resource_files(arguments)
         export(
             arguments.run, arguments.folder.expanduser().absolute(), arguments.precision, not arguments.no_page, files
         )

@@ -4,7 +4,7 @@ import argparse
 import logging
 import socket
 
-from nmt.cli import add_resources
+from nmt.cli import add_resources, resource_files
 from nmt.inference import limit_kernel_cache
 from nmt.messages import InputError, extra, log_to_terminal, one_line_errors
 
@@ -43,7 +43,7 @@ def _serve(arguments: argparse.Namespace) -> None:
         from nmt.deploy.server import build_app
 
     host, port = arguments.host, arguments.port
-    catalog = Catalog(arguments.models, arguments.device, arguments.glossary, arguments.memory)
+    catalog = Catalog(arguments.models, arguments.device, **resource_files(arguments))
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nmt.cli import add_resources
+from nmt.cli import add_resources, resource_files
 from nmt.inference import limit_kernel_cache
 from nmt.messages import InputError, log_to_terminal, one_line_errors, printable, stop_on_signals
 
@@ -49,10 +49,11 @@ def _parser() -> argparse.ArgumentParser:
         "--file",
         type=Path,
         metavar="IN",
-        help="a .txt, .md, .html, .docx, .srt or .vtt file, to translate into --output",
+        help="a .txt, .md, .html, .docx, .srt, .vtt or .xlf file to translate",
     )
-    add("--output", type=Path, metavar="OUT")
-    add_resources(parser)
+    add("--output", type=Path, metavar="OUT", help="the translated file")
+    add("--review", type=Path, metavar="SHEET.xlsx", help="a sheet of its sentences to correct; --memory takes it back")
+    add_resources(parser, "standard input, --file, a glossary or a memory")
     add("--to", metavar="LANG", help="the language to write, for a model that has several")
     add("--beam", type=int, metavar="N", help="beam size; 1 is greedy")
     add("--mbr", type=int, metavar="N", help="keep the most typical of N samples, which suits a weak model; 0 is off")
@@ -69,7 +70,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--length-penalty", type=float, metavar="X")
     add("--max-length", type=int, metavar="N", help="the most tokens to write for a sentence")
     add("--keep-unknown", action="store_true", help="write <unk> and not the source word that it attends to")
-    add("--encoding", default="utf-8", help="of standard input or --file (default: utf-8)")
     add("--device", default="auto", help="auto, cpu, cuda, cuda:1, ...")
     add("--precision", help="32-true, bf16-mixed or 16-mixed")
     return parser
@@ -92,12 +92,13 @@ def _translate(arguments: argparse.Namespace) -> None:
         "max_length": arguments.max_length,
         "replace_unknown": False if arguments.keep_unknown else None,
     }
+    files = resource_files(arguments)
     translator = Translator.load(
         [arguments.checkpoint, *arguments.ensemble],
         device=arguments.device,
         precision=arguments.precision,
-        glossary=arguments.glossary,
-        memory=arguments.memory,
+        glossary=files["glossary"],
+        memory=files["memory"],
         **{name: value for name, value in search.items() if value is not None},
     )
     as_json = arguments.json or arguments.n_best is not None
@@ -132,8 +133,10 @@ def _translate(arguments: argparse.Namespace) -> None:
 
 
 def _refuse_mixed_modes(arguments: argparse.Namespace) -> None:
-    if bool(arguments.file) != bool(arguments.output) or (arguments.file and arguments.text):
-        raise InputError("To translate a file, give --file IN --output OUT, and no other text")
+    if bool(arguments.file) != bool(arguments.output or arguments.review) or (arguments.file and arguments.text):
+        raise InputError(
+            "To translate a file, give --file IN with --output OUT or --review SHEET.xlsx, and no other text"
+        )
     if (arguments.document or arguments.file) and (
         arguments.json or arguments.attention or arguments.n_best is not None
     ):
@@ -141,7 +144,7 @@ def _refuse_mixed_modes(arguments: argparse.Namespace) -> None:
             "--document and --file write plain text, so they cannot go with --json, --n-best or --attention"
         )
     for text in arguments.text:
-        if re.fullmatch(r"\S+\.(txt|md|html?|docx?|srt|vtt|pdf|odt)", text, re.IGNORECASE) or (
+        if re.fullmatch(r"\S+\.(txt|md|html?|docx?|srt|vtt|xlf|xliff|pdf|odt)", text, re.IGNORECASE) or (
             "." in text and os.path.isfile(text)
         ):
             raise InputError(f"{text} names a file: to translate what it holds, give --file IN --output OUT")
@@ -157,12 +160,14 @@ def _translate_file(translator: "Translator", arguments: argparse.Namespace) -> 
         doubts = translator.translate_file(
             arguments.file,
             arguments.output,
+            review=arguments.review,
             to=arguments.to,
             encoding=arguments.encoding,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
-    log.info(f"Wrote {arguments.output}")
-    _list_doubts(doubts)
+    if arguments.output:
+        log.info(f"Wrote {arguments.output}")
+    _list_doubts(doubts, 0 if arguments.review else _LISTED_DOUBTS)
 
 
 def _translate_text(translator: "Translator", text: str, to: str | None) -> None:
@@ -171,11 +176,11 @@ def _translate_text(translator: "Translator", text: str, to: str | None) -> None
     _list_doubts(doubts)
 
 
-def _list_doubts(doubts: "list[Doubt]") -> None:
+def _list_doubts(doubts: "list[Doubt]", most: int = _LISTED_DOUBTS) -> None:
     if doubts:
-        worst = f"; these are the worst {_LISTED_DOUBTS}" if len(doubts) > _LISTED_DOUBTS else ""
+        worst = f"; these are the worst {most}" if len(doubts) > most > 0 else ""
         log.info(f"Doubtful sentences: {len(doubts):,}{worst}")
-    for doubt in doubts[:_LISTED_DOUBTS]:
+    for doubt in doubts[:most]:
         confidence = "" if doubt.confidence is None else f" (confidence {doubt.confidence:.0f} of 100)"
         log.info(f"  {doubt.source}\n  {doubt.translation}\n      {doubt.reason}{confidence}")
 

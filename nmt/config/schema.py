@@ -70,7 +70,9 @@ class Reading:
     encoding: str = "utf-8"
     delimiter: str | None = None
     quoted: bool | None = None
-    group: str = "data"  # under which the user types these settings, for messages
+    group: str = "data"  # under which the user types these settings, for messages; none for a command's flags
+    known_headers: tuple[str, ...] = ()  # of the source and the target in the model's own corpus
+    is_glossary: bool = False
 
     @classmethod
     def of(cls, config: "DataConfig | ExtraConfig", group: str = "data") -> "Reading":
@@ -85,8 +87,8 @@ class Reading:
         )
 
     def key(self, name: str) -> str:
-        """Returns a setting's whole key, such as data.extra.bible.columns."""
-        return f"{self.group}.{name}"
+        """Returns a setting's whole key, such as data.extra.bible.columns or --columns."""
+        return f"{self.group}.{name}" if self.group else f"--{name}"
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,22 @@
-"""Finding the source and the target among a file's columns, by what its header or its name says."""
+"""Finding the source and the target among a file's columns. Where there are two readings, it asks."""
 
 import re
+import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import combinations
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
+from statistics import mean
+from string import ascii_uppercase
 from typing import NamedTuple
 
-import regex
-from langcodes import tag_is_valid
-
 from nmt.config.schema import Reading
+from nmt.corpus.headers import ROLES, label_of, language_in, meaning
 from nmt.corpus.identify import evidence, identify_columns, unknown_languages
-from nmt.corpus.tables import Row, Table, table_of_units
+from nmt.corpus.tables import Row, Table, column_letter, table_of_units
 from nmt.messages import InputError
-from nmt.text.languages import base_language, closest, language_named, same_language, standard
+from nmt.text.languages import closest
 
 LICENCE = re.compile(r"CC[- ]?(BY|0)\b")
 # A number, date, time, id, address or flag.
@@ -22,27 +24,9 @@ _NOT_A_SENTENCE = re.compile(
     r"[-+$€#(]?\d[\d.,:/%)eETZ+-]*( \d\d?:[\d:]+)?|[a-z]*[-_#]?\d[\da-f_-]*|[\da-f-]{32,}|https?://\S+|true|false",
     re.IGNORECASE,
 )
-
-ROLES = ("source", "target")
-_ROLES = {
-    **dict.fromkeys(("source", "src", "input", "original", "originale", "sorgente", "quelle", "from"), "source"),
-    **dict.fromkeys(("target", "tgt", "trg", "output", "reference", "ref", "translated", "ziel", "to"), "target"),
-    **dict.fromkeys(("translation", "traduzione", "traducción", "traduction", "übersetzung"), "target"),
-}
-_NOUNS = {
-    *("text", "texts", "sentence", "sentences", "sent", "phrase", "frase", "satz", "testo", "words", "word"),
-    *("segment", "column", "col", "lang", "language", "l", "v"),
-}
-_REGIONS = {"us", "gb", "uk", "br", "cn", "tw", "mx", "latn"}
-# These are language codes too, but in a file's name or a record's key they hardly ever are.
-_NOT_CODES = {
-    *("idx", "uid", "key", "num", "url", "tag", "pos", "doc", "row", "len", "txt", "tsv", "csv", "tok", "bpe"),
-    *("raw", "hyp", "sys", "in", "out", "dev", "val", "old", "new", "one", "two", "low"),
-}
-# Nearly any three letters are some language's code. In a first row they count as one beside one of these.
-_WIDELY_PAIRED = {"en", "es", "fr", "pt", "ru", "de", "it", "zh", "ar", "id", "hi", "nl"}
-_TAG = regex.compile(r"[a-z]{2,3}(?:[-_][a-z]{4})?(?:[-_](?:[a-z]{2}|\d{3}))?", regex.IGNORECASE)
-_TITLE_ROWS = 20
+_CORRECTED = re.compile(r"corr[eiè][cgtz]|korr[ei][kg]|post.?edit|revised|edited", re.IGNORECASE)
+_ALIKE = 60  # out of 100: two translations of a sentence mostly have more in common, and two other sentences far less
+_MOST_SHOWN = 8  # columns, in a question
 
 
 class UnclearColumns(InputError):
@@ -55,83 +39,149 @@ class Columns(NamedTuple):
     how: str  # they were found
 
 
-def find_columns(
-    path: Path,
-    sample: list[list[str]],
-    header: list[str],
-    config: Reading,
-    held_out: bool,
-    must_choose: bool,
-) -> Columns:
-    """Finds the source and the target column, from a `sample` of rows of equal width.
+@dataclass(frozen=True)
+class Sample:
+    """Some rows of a file, all of one width, and its header if it has one."""
+
+    path: Path
+    header: list[str]
+    rows: list[list[str]]
+
+    def name(self, index: int) -> str:
+        """Returns a column's letter, as in a spreadsheet, and its header."""
+        header = self.header[index] if index < len(self.header) else ""
+        return f"column {column_letter(index)}" + (f" ({header})" if header else "")
+
+
+def find_columns(sample: Sample, config: Reading, held_out: bool, must_choose: bool) -> Columns:
+    """Finds the source and the target column.
 
     A `held_out` file, whose languages nothing can check, is taken to be in the order of the training file. With
     `must_choose`, the first two of three languages will not do.
     """
-    columns, key = [list(column) for column in zip(*sample, strict=True)], config.key("columns")
+    columns, key = [list(column) for column in zip(*sample.rows, strict=True)], config.key("columns")
     if config.columns:
-        first, second = (_chosen(path, choice, header, len(columns), config) for choice in config.columns)
+        first, second = (_chosen(sample, choice, config) for choice in config.columns)
         if first == second:
-            raise InputError(f"{key}={config.columns} names one column of {path} twice", key=key)
+            raise InputError(f"{key}={config.columns} names one column of {sample.path} twice", key=key)
         return Columns(first, second, f"by {key}")
     texts = {index: column for index, column in enumerate(columns) if _holds_sentences(column)}
-    if len(texts) < 2:
-        remedy = f"if it does, name them with {key}"
-        raise InputError(f"{path} does not have two columns of sentences", key=key, remedy=remedy)
     if len(varied := {index: column for index, column in texts.items() if not _is_category(column)}) >= 2:
         texts = varied
+    if not (readings := _as_in_the_corpus(sample, config)):
+        if len(texts) < 2:
+            remedy = f"if it does, name them with {key}"
+            raise InputError(f"{sample.path} does not have two columns of sentences", key=key, remedy=remedy)
+        readings = _readings(sample, texts, config, held_out, must_choose)
+    if len(readings) == 1:
+        readings += [readings[0]._replace(target=other) for other in _other_translations(sample, texts, readings[0])]
+    if len(readings) > 1:
+        raise _question(sample, readings, config)
+    return readings[0]
+
+
+def _as_in_the_corpus(sample: Sample, config: Reading) -> list[Columns]:
+    """Returns the readings that have the headers of the model's own corpus."""
+    names = [name.lower() for name in sample.header]
+    pairs = permutations(range(min(len(names), len(sample.rows[0]))), 2) if config.known_headers else ()
+    known = [name.lower() for name in config.known_headers]
+    return [Columns(a, b, "as in the model's corpus") for a, b in pairs if [names[a], names[b]] == known]
+
+
+def _readings(
+    sample: Sample, texts: dict[int, list[str]], config: Reading, held_out: bool, must_choose: bool
+) -> list[Columns]:
+    """Returns each choice of two columns that the header and the languages allow."""
+    path, header, key = sample.path, sample.header, config.key("columns")
     # `id` is Indonesian's code too, but a column of ids has no spaces.
     named = [i for i in texts if i < len(header) and (header[i].lower() != "id" or " " in "".join(texts[i]))]
     labels = {index: label for index in named if (label := label_of(header[index]))}
     languages = {index: label for index, label in labels.items() if language_in(label)}
-    preferred = sorted(labels, key=lambda index: -_weight_of_role(header[index]))
-    roles = {labels[index]: index for index in reversed(preferred)}
     source, target = config.source_lang, config.target_lang
-    with_labels = [index for index in labels if labels[index] in ROLES or index in languages]
-    _refuse_two_blocks(path, with_labels, labels, key)
     if source != target and (by_header := _by_header(languages, list(texts), source, target)):
-        return Columns(*by_header, "by the header")
+        return [Columns(*pair, "by the header") for pair in by_header]
     if must_choose and len(set(languages.values())) > 2:
         raise InputError(
             f"{path} has the languages {', '.join(header[index] for index in languages)}",
             key=config.key("source_lang"),
             remedy=f"choose two with {config.key('source_lang')} and {config.key('target_lang')}",
         )
-    has_roles = "source" in roles and "target" in roles
+
+    def with_clearest_roles(pairs: list[tuple[int, int]], how: str) -> list[Columns]:
+        weights = [sum(_weight_of_role(header[i]) for i in pair if labels.get(i) in ROLES) for pair in pairs]
+        return [Columns(*pair, how) for pair, weight in zip(pairs, weights, strict=True) if weight == max(weights)]
+
+    by_roles = [(a, b) for a, b in permutations(labels, 2) if (labels[a], labels[b]) == ROLES]
     if source != target:
-        if candidates := identify_columns(texts, source, target):
-            return _among_candidates(path, candidates, labels, header, key)
-        if not (unknown_languages(source, target) and (has_roles or held_out)):
+        if by_language := identify_columns(texts, source, target):
+            return with_clearest_roles(by_language, "by language")
+        if not (unknown_languages(source, target) and (by_roles or held_out)):
             why = f"its header names {', '.join(languages.values())}" if languages else evidence(texts, source, target)
-            kind = InputError if languages else UnclearColumns
-            raise kind(
+            raise (InputError if languages else UnclearColumns)(
                 f"Cannot tell which columns of {path} are {source or 'the source'} and {target or 'the target'} "
-                f"({why})",
+                f"({why}). It has {_shown(sample, list(texts))}",
                 key=key,
-                remedy=f"set {key}=[SOURCE,TARGET], or other languages with {config.key('source_lang')} and "
-                f"{config.key('target_lang')}",
+                remedy=f"name the source and then the target, as in {_to_type(sample, list(texts)[:2], config)}",
             )
-    if has_roles:
-        return Columns(roles["source"], roles["target"], "by the header")
-    first, second, *_ = sorted(roles.values()) if len(roles) >= 2 else texts
-    return Columns(first, second, "by position")
+    if by_roles:
+        return with_clearest_roles(by_roles, "by the header")
+    candidates = list(labels if len(labels) >= 2 else texts)
+    return [Columns(a, b, "by position") for a, b in permutations(candidates, 2) if a < b]
 
 
-def _among_candidates(
-    path: Path, candidates: list[tuple[int, int]], labels: dict[int, str], header: list[str], key: str
-) -> Columns:
-    """Chooses among several columns in one language: the one whose header has a role, or else the first."""
+def _other_translations(sample: Sample, texts: dict[int, list[str]], chosen: Columns) -> list[int]:
+    """Returns the other columns that could be the translation: corrections, and those that resemble the chosen one."""
+    from rapidfuzz import fuzz  # only now, to keep the start quick
 
-    def roles(columns: tuple[int, int]) -> int:
-        return sum(_weight_of_role(header[index]) for index in columns if labels.get(index) in ROLES)
+    header = dict(enumerate(sample.header))
+    name = header.get(chosen.target, "")
+    is_settled = label_of(name) == "target" and _weight_of_role(name) > 1
+    others = []
+    for index in (index for index in range(len(sample.rows[0])) if index not in chosen[:2]):
+        filled = [(row[index], row[chosen.target]) for row in sample.rows if row[index]]
+        if _CORRECTED.search(header.get(index, "")):
+            could_be = not filled or (index in texts and not _is_category([cell for cell, _ in filled]))
+        else:
+            is_open = index in texts and not is_settled and not language_in(label_of(header.get(index, "")))
+            could_be = is_open and _ALIKE < mean(fuzz.ratio(*cells) for cells in filled) < 100
+        if could_be:
+            others.append(index)
+    return others
 
-    best = max(candidates, key=roles)
-    if len(candidates) > 1 and roles(best):
-        return Columns(*best, "by language and the header")
-    for other in candidates:
-        if not {*other} & {*best}:
-            raise _two_blocks(path, best, other, key)
-    return Columns(*best, "by language")
+
+def _question(sample: Sample, readings: list[Columns], config: Reading) -> InputError:
+    columns = sorted({index for reading in readings for index in reading[:2]})
+    choices = " or ".join(_to_type(sample, [source, target], config) for source, target, _ in readings[:3])
+    return InputError(
+        f"Which columns of {sample.path} are the source and its translation? It has {_shown(sample, columns)}",
+        key=config.key("columns"),
+        remedy=f"name them in that order, as in {choices}",
+    )
+
+
+def _shown(sample: Sample, columns: list[int]) -> str:
+    """Lists the columns, each with its cell in one row. Without a known header, the first row may be one."""
+    header = sample.header or (sample.rows[0] if _may_be_header(sample) else [])
+    rows = sample.rows if sample.header or not header else sample.rows[1:]
+    row = max(rows, key=lambda row: sum(bool(row[index]) for index in columns))
+    named = Sample(sample.path, header, rows)
+    return "; ".join(f"{named.name(index)}, “{row[index]:.50}”" for index in columns[:_MOST_SHOWN])
+
+
+def _to_type(sample: Sample, columns: list[int], config: Reading) -> str:
+    """Returns the words that choose two columns. A first row that is named in them counts as the header."""
+    names = [sample.rows[0][i] if _may_be_header(sample) else column_letter(i) for i in columns]
+    key = config.key("columns")
+    if key.startswith("--"):
+        return f"{key} {shlex.quote(','.join(names))}"
+    quoted = (name if name.isascii() and name.isalnum() else f'"{name}"' for name in names)
+    return shlex.quote(f"{key}=[{','.join(quoted)}]")
+
+
+def _may_be_header(sample: Sample) -> bool:
+    first = sample.rows[0]
+    are_names = all(re.fullmatch(r"[\w ()-]{2,30}", cell) for cell in first) and len({*first}) == len(first)
+    return not sample.header and len(sample.rows) > 1 and are_names
 
 
 def _weight_of_role(name: str) -> int:
@@ -141,65 +191,43 @@ def _weight_of_role(name: str) -> int:
     return 1 if re.search("transl|output", name.lower()) else 2
 
 
-def _refuse_two_blocks(path: Path, columns: list[int], labels: dict[int, str], key: str) -> None:
-    """Refuses two blocks of pairs side by side, as in `Italian, English, Italian, English`."""
-    blocks = list(zip(columns[::2], columns[1::2], strict=False))
-    for first, second in combinations(blocks, 2):
-        named = {labels[index] for index in first}
-        if len(named) == 2 and named == {labels[index] for index in second}:
-            raise _two_blocks(path, first, second, key)
-
-
-def _two_blocks(path: Path, first: tuple[int, int], second: tuple[int, int], key: str) -> InputError:
-    return InputError(
-        f"{path} has two blocks of pairs side by side from its first row on, in columns {list(first)} and "
-        f"{list(second)}, counted from 0",
-        key=key,
-        remedy=f"put one below the other, or choose one with {key}",
-    )
-
-
-def label_of(name: str) -> str | None:
-    """Returns what a header means. A nested key may have its meaning in its last part, as in `pair.en`."""
-    return meaning(name) or meaning(name.rpartition(".")[2])
-
-
-def _chosen(path: Path, choice: int | str, header: list[str], width: int, config: Reading) -> int:
-    """Returns the column that the user has named by its number, its header or its language."""
-    key = config.key("columns")
+def _chosen(sample: Sample, choice: int | str, config: Reading) -> int:
+    """Returns the column that the user has named by its header, its language, its letter or its number."""
+    key, header, width = config.key("columns"), sample.header, len(sample.rows[0])
+    names = [name.lower() for name in header]
+    if isinstance(choice, str) and choice.lower() not in names and re.fullmatch("[A-Za-z]", choice):
+        choice = ascii_uppercase.index(choice.upper())
     if isinstance(choice, int):
         if choice >= width:
-            raise InputError(f"{key}={config.columns}, but {path} has {width} columns, counted from 0", key=key)
+            cause = f"{key}={config.columns}, but {sample.path} has {width} columns, counted from A or from 0"
+            raise InputError(cause, key=key)
         return choice
-    names = [name.lower() for name in header]
     languages = {index: label for index, name in enumerate(header) if (label := language_in(label_of(name)))}
+    nested = [i for i, name in enumerate(names) if choice.lower() in (name.rpartition(".")[2], f"translation.{name}")]
     for matching in (
         [index for index, name in enumerate(names) if name == choice.lower()],
-        [
-            index
-            for index, name in enumerate(names)
-            if choice.lower() in (name.rpartition(".")[2], f"translation.{name}")
-        ],
+        nested,
         closest(language_in(meaning(choice)) or choice, languages),
     ):
+        if len(matching) > 1:
+            raise InputError(
+                f"{choice!r} could be {_shown(sample, matching)}", key=key, remedy=f"give {key} its letter"
+            )
         if matching:
             return matching[0]
     held = f"its columns are {', '.join(filter(None, header))}" if header else "no header has both names"
-    raise InputError(f"{key} names {choice!r}, which {path} lacks: {held}", key=key)
+    raise InputError(f"{key} names {choice!r}, which {sample.path} lacks: {held}", key=key)
 
 
-def _by_header(languages: dict[int, str], texts: list[int], *wanted: str | None) -> tuple[int, int] | None:
-    """Finds the wanted languages in the header. If it names only one, the other is in the one column that is left."""
+def _by_header(languages: dict[int, str], texts: list[int], *wanted: str | None) -> list[tuple[int, int]]:
+    """Finds the wanted languages in the header. If it names only one, the other is in a column that is left."""
     sources, targets = (closest(language, languages) if language else [] for language in wanted)
-    for indices in (sources, targets):
-        if len({languages[index] for index in indices}) > 1:  # pt-BR and pt-PT, for pt
-            return None
-    if sources and targets:
-        return (sources[0], targets[0]) if sources[0] != targets[0] else None
-    rest = [index for index in (languages if len(languages) > 1 else texts) if index not in sources + targets]
-    if not (sources or targets) or len(rest) != 1 or (all(wanted) and rest[0] in languages):
-        return None
-    return (sources[0], rest[0]) if sources else (rest[0], targets[0])
+    if not (sources and targets):
+        rest = [index for index in (languages if len(languages) > 1 else texts) if index not in sources + targets]
+        if not (sources or targets) or len(rest) != 1 or (all(wanted) and rest[0] in languages):
+            return []
+        sources, targets = sources or rest, targets or rest
+    return [(source, target) for source in sources for target in targets if source != target]
 
 
 def _holds_sentences(column: list[str]) -> bool:
@@ -214,98 +242,6 @@ def _is_category(column: list[str]) -> bool:
     """Whether a column has a few one-word values over and over, such as a domain or a locale."""
     values = set(column)
     return len(values) <= len(column) / 3 and not any(" " in value for value in values)
-
-
-def find_header(rows: Sequence[Row], config: Reading) -> int | None:
-    """Returns the index of the header: a row of labels with only titles, and no pair, above it."""
-    names = {name.lower() for name in config.columns or [] if isinstance(name, str)}
-    for index, row in enumerate(rows[:_TITLE_ROWS] if names else []):
-        if names <= {cell.strip().lower() for cell in row.cells}:
-            return index
-    given = [code for code in (config.source_lang, config.target_lang, *names) if code]
-    for index, row in enumerate(rows[:_TITLE_ROWS]):
-        cells = [cell.strip() for cell in row.cells if cell.strip()]
-        below = rows[index + 1].cells if index + 1 < len(rows) else []
-        # A column of language codes says the same in every row.
-        if _are_labels(
-            [cell.strip() for n, cell in enumerate(row.cells) if cell.strip() and below[n : n + 1] != [cell]], given
-        ):
-            return index
-        below_is_blank = index + 1 < len(rows) and rows[index + 1].line > row.line + 1
-        if len(cells) > 1 and not (cells[0].startswith("#") or cells[0].endswith(":") or below_is_blank):
-            break
-    return None
-
-
-def meaning(cell: str, any_code: bool = True) -> str | None:
-    """Returns a language's tag, `source`, `target`, or `other` for some other label; None if the cell is no label."""
-    if regex.search(r"[!?。]|\.\s*$", cell) or len(cell) > 60:
-        return None
-    words = regex.findall(r"[\p{L}\p{M}]+", regex.sub(r"(?<=\p{Ll})(?=\p{Lu})", " ", cell).lower())
-    if len(words) > 1 and not {*words} & {*_ROLES, *_NOUNS}:
-        if _TAG.fullmatch(cell) and tag_is_valid(cell) and (any_code or not cell.islower() or _word_meaning(words[0])):
-            return standard(cell)
-        if whole := language_named(cell):
-            return whole
-    words = words[:1] + [word for word in words[1:] if word not in _REGIONS]
-    named = {_ROLES.get(word) or _word_meaning(word, any_code) for word in words if word not in _NOUNS}
-    languages = named - {*ROLES}
-    if not words or None in named or len(languages) > 1:
-        return None
-    return next(iter(languages or sorted(named, key=str)), f"other {cell.strip().lower()}")
-
-
-def language_in(label: str | None) -> str | None:
-    return None if not label or label in ROLES or label.startswith("other ") else label
-
-
-def languages_in_names(first: Path, second: Path) -> tuple[str, str] | None:
-    """Returns the languages in the part where two files' names differ, as in train.es and train.hch."""
-    for pattern in (r"\.", r"[._-]"):
-        parts = (reversed(regex.split(pattern, path.name)) for path in (first, second))
-        differing = next((pair for pair in zip(*parts, strict=False) if pair[0] != pair[1]), ("", ""))
-        if all(_TAG.fullmatch(part) and language_in(meaning(part)) for part in differing):
-            return differing
-        source, target = (language_named(part) if len(part) > 3 else None for part in differing)
-        if source and target:
-            return source, target
-    return None
-
-
-def _word_meaning(word: str, any_code: bool = False) -> str | None:
-    if len(word) > 3 or not word.isascii():
-        return language_named(word)
-    is_code = tag_is_valid(word) and word not in _NOT_CODES
-    return (
-        standard(word)
-        if is_code and (any_code or len(base_language(word)) == 2 or word in ("fil", "tgl", "tl"))
-        else None
-    )
-
-
-def _are_labels(cells: list[str], given: list[str]) -> bool:
-    if len(cells) > 1 and cells == [str(number) for number in range(len(cells))]:  # pandas, with unnamed columns
-        return True
-    if not all(meaning(cell) or regex.fullmatch(r"[\w #:/()°№'?.-]{1,30}", cell) for cell in cells):
-        return False
-    cells = [cell for cell in cells if cell.lower() != "id" or (len(cells) == 2 and cell == "id")]
-    sure = {cell: meaning(cell, any_code=False) for cell in cells}
-    paired = any(base_language(label) in _WIDELY_PAIRED for label in sure.values() if label)
-    labels = set(sure.values())
-    for cell in (cell for cell in cells if not sure[cell]):
-        label = meaning(cell)
-        if label and ((paired and not cell.istitle()) or any(same_language(label, code) for code in given)):
-            labels.add(label)
-    labels.discard(None)
-    if (
-        len(labels) == 1
-        and len(cells) == 2
-        and None in sure.values()
-        and all(len(cell) > 3 and cell.isalpha() for cell in cells)
-    ):
-        # One language that the user gave, beside a name that langcodes lacks, as in "Wixarika, Spanish".
-        return any(same_language(str(*labels), code) for code in given)
-    return len(labels) > 1  # two different ones: "Italiano, Italian" and "No, No" are pairs
 
 
 def by_each_rows_languages(

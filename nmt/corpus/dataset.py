@@ -10,10 +10,10 @@ import numpy as np
 from nmt.config.resolve import CorpusSize
 from nmt.config.schema import DataConfig, ExtraConfig, Reading
 from nmt.corpus.checks import drop_odd_pairs
-from nmt.corpus.columns import languages_in_names
 from nmt.corpus.downloads import local_path
 from nmt.corpus.files import read_file
 from nmt.corpus.formats import STRUCTURED
+from nmt.corpus.headers import languages_in_names
 from nmt.corpus.made_up import share_with_names
 from nmt.corpus.mixture import Part, mean_length, with_derived_parts
 from nmt.corpus.pairs import Corpus, Seen
@@ -82,7 +82,7 @@ def with_extras(dataset: Dataset, config: DataConfig) -> Dataset:
     """Adds those of the settings' extra corpora that it lacks, without the pairs that validation or a test has."""
     splits, known = dataset.splits, {part.name: part for part in dataset.extras}
     wanted = [name for name, extra in config.extra.items() if extra.weight]
-    new = [_read_extra(name, config, dataset.direction) for name in wanted if name not in known]
+    new = [_read_extra(name, config, dataset.direction, splits.headers) for name in wanted if name not in known]
     if not new:
         return dataset
     validated = [part.val for part in (*dataset.extras, *new) if part.val]
@@ -127,13 +127,15 @@ def measure(dataset: Dataset, config: DataConfig) -> CorpusSize:
     )
 
 
-def _read_extra(name: str, config: DataConfig, main: Direction) -> Part:
+def _read_extra(name: str, config: DataConfig, main: Direction, headers: tuple[str, ...]) -> Part:
     """Reads one extra corpus."""
     extra, group = config.extra[name], f"data.extra.{name}"
     if not extra.path:
         raise InputError(f"{group} must be translated first, so it needs the nmt-train command", key=group)
     source, target = _languages_of(extra, main)
     reading = replace(Reading.of(extra, group), source_lang=source, target_lang=target)
+    if (source, target) == main.codes:
+        reading = replace(reading, known_headers=headers)
     try:
         corpus = read_corpus(extra.path, reading)[0]
         if extra.max_examples:

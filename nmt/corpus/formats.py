@@ -12,19 +12,21 @@ from typing import Any
 from lxml import etree
 
 from nmt.config.schema import Reading
-from nmt.corpus.columns import meaning
+from nmt.corpus import xliff
 from nmt.corpus.files import MAX_LINE_CHARACTERS, File, check_size, decode, read_file, split_lines, too_long
-from nmt.corpus.tables import Row, Table, cell_text, read_delimited, table_of_records, table_of_units
+from nmt.corpus.headers import meaning
+from nmt.corpus.tables import Row, Table, cell_text, read_delimited, table_of_pairs, table_of_records, table_of_units
 from nmt.messages import InputError, extra, one_line
 from nmt.text.languages import standard
 
 _WORKBOOKS = (".xlsx", ".ods")
 _JSON = (".json", ".jsonl", ".ndjson")
-STRUCTURED = (*_WORKBOOKS, *_JSON, ".parquet", ".tmx")
+STRUCTURED = (*_WORKBOOKS, *_JSON, ".parquet", ".tmx", *xliff.XLIFF_SUFFIXES)
 _UNREADABLE = (".xls", ".docx", ".pdf", ".7z", ".rar", ".zst")
 
 _TOP = 1_000_000  # characters
 _NO_RECORD = "it is not a record like the others"
+_HAS_ENTITY = "it uses an XML entity, and those are never expanded"
 _LINE = re.compile(r"[^\r\n]*(?:\r?\n|\r|$)")
 
 _BATCH_ROWS = 1024
@@ -54,6 +56,8 @@ def open_table(path: Path, config: Reading) -> Table:
         return read_parquet(file)
     if file.suffix == ".tmx":
         return read_tmx(file, (config.source_lang, config.target_lang))
+    if file.suffix in xliff.XLIFF_SUFFIXES:
+        return read_xliff(file)
     text = decode(file, config.encoding, config.key("encoding"))
     del file  # a large corpus should not be held three times over
     return read_delimited(path, split_lines(path, text), config)
@@ -186,13 +190,31 @@ def _segments(unit: "etree._Element") -> dict[str, str] | str:
             code.tail = " " + (code.tail or "")
     etree.strip_elements(unit, *_CODES, with_tail=False)
     if next(unit.iter(etree.Entity), None) is not None:
-        return "it uses an XML entity, and those are never expanded"
+        return _HAS_ENTITY
     segments: dict[str, str] = {}
     for variant in unit.iterfind("{*}tuv"):
         if (segment := variant.find("{*}seg")) is not None:
             tag = standard(variant.get(_LANGUAGE) or variant.get("lang", ""))
             segments.setdefault(tag, "".join(segment.itertext()))
     return segments
+
+
+def read_xliff(file: File) -> Table:
+    """Reads the targets that a person has written or confirmed."""
+    try:
+        units = [unit for unit in xliff.units(xliff.parse(file.data)) if unit.is_a_persons]
+    except InputError as error:
+        raise error.within(f"Cannot read {file.path}") from error
+    directions = {tuple(code and standard(code) for code in unit.languages) for unit in units}
+    if len(directions) > 1:
+        raise InputError(f"{file.path} holds several pairs of languages: save each as a file of its own")
+    rows = []
+    for unit in units:
+        has_entity = next(unit.parent.iter(etree.Entity), None) is not None
+        texts = [xliff.text_of(side) for side in (unit.source, unit.target)]
+        if has_entity or all(map(str.strip, texts)):  # a unit may hold nothing but codes
+            rows.append(Row(unit.source.sourceline, texts, _HAS_ENTITY * has_entity))
+    return table_of_pairs(rows, *next(iter(directions), (None, None)))
 
 
 def read_workbook(file: File, sheet_name: str | None) -> Table:
@@ -204,7 +226,8 @@ def read_workbook(file: File, sheet_name: str | None) -> Table:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(file.data))
         visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible]
         names = [sheet_name] if sheet_name and sheet_name in book.sheet_names else visible
-        filled = {name: rows for name in names if (rows := _rows(file, book.get_sheet_by_name(name)))}
+        sheets = {name: _rows(file, book.get_sheet_by_name(name, load_merged_cells=False)) for name in names}
+        filled = {name: rows for name, rows in sheets.items() if rows}
     except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"Cannot read {file.path} as a workbook: {error}") from error
     if len(filled) > 1 or (sheet_name and sheet_name not in book.sheet_names):

@@ -13,6 +13,7 @@ from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from nmt.config.schema import Reading
 from nmt.corpus.pairs import Corpus
+from nmt.corpus.tables import column_letter
 from nmt.messages import InputError
 from nmt.text import evenly
 from nmt.text.languages import base_language, is_written_in, main_script, same_language, script_of, standard
@@ -105,7 +106,7 @@ def evidence(texts: dict[int, list[str]], source: str | None, target: str | None
         return f"the language identifier does not know {' or '.join(unknown)}"
     trusted = _accepted(source) | _accepted(target)
     seen = [
-        f"column {index} looks like {guess}"
+        f"column {column_letter(index)} looks like {guess}"
         for index, guess in _guesses(texts).items()
         if guess in trusted or (source and target and is_written_in(texts[index], script_of(guess)))
     ]

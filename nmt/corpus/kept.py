@@ -41,7 +41,12 @@ def keep_dataset(dataset: Dataset, path: Path) -> None:
         corpora |= {f"extra.{part.name}": part.corpus} | ({f"extra.{part.name}.val": part.val} if part.val else {})
     index = {
         "fingerprint": dataset.fingerprint,
-        "splits": {"skipped_lines": splits.skipped_lines, "languages": splits.languages, "dropped": splits.dropped},
+        "splits": {
+            "skipped_lines": splits.skipped_lines,
+            "languages": splits.languages,
+            "dropped": splits.dropped,
+            "headers": splits.headers,
+        },
         "tests": list(splits.tests),
         "extras": [
             {"name": x.name, "direction": x.direction, "size": x.size, "tag": x.tag, "left_out": x.left_out}
@@ -69,7 +74,7 @@ def kept_dataset(path: Path, fingerprint: dict[str, str], inherited: Seen) -> Da
             return None
         archive, index = opened
         corpora = {name: _corpus(archive, name, **facts) for name, facts in index["corpora"].items()}
-        facts = index["splits"] | {"languages": tuple(index["splits"]["languages"])}
+        facts = index["splits"] | {name: tuple(index["splits"].get(name, ())) for name in ("languages", "headers")}
         tests = {name: corpora[f"tests.{name}"] for name in index["tests"]}
         splits = Splits(corpora["train"], corpora["val"], corpora["test"], **facts, files={}, tests=tests)
         extras = [

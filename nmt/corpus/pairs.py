@@ -26,6 +26,7 @@ class Corpus:
     # The file's rows that were skipped: the place of each among all rows, and its source if it has one.
     gaps: dict[int, str] = field(default_factory=dict, compare=False)
     languages: tuple[str, str] | None = field(default=None, compare=False)  # as its header or its files' names say
+    headers: tuple[str, ...] = field(default=(), compare=False)  # of its two columns, if it has just been read
 
     @property
     def targets(self) -> list[str]:

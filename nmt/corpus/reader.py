@@ -14,21 +14,15 @@ import numpy as np
 import regex
 
 from nmt.config.schema import Reading
-from nmt.corpus.columns import (
-    LICENCE,
-    by_each_rows_languages,
-    find_columns,
-    find_header,
-    label_of,
-    language_in,
-    languages_in_names,
-)
+from nmt.corpus.columns import LICENCE, Sample, by_each_rows_languages, find_columns
 from nmt.corpus.downloads import local_path
 from nmt.corpus.files import File, decode, read_file, split_lines
 from nmt.corpus.formats import STRUCTURED, open_table
+from nmt.corpus.headers import find_header, label_of, language_in, languages_in_names
 from nmt.corpus.identify import check_named_languages, check_text_languages
 from nmt.corpus.pairs import Corpus
-from nmt.corpus.tables import Row, holds_pairs
+from nmt.corpus.review import reviewed_pairs
+from nmt.corpus.tables import Row, Table, column_letter, holds_pairs
 from nmt.messages import InputError
 from nmt.text.normalize import clean, visible
 
@@ -38,6 +32,10 @@ _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\p{P}*$")
 _FORMULA_ERROR = regex.compile(r"#(N/[AD]|NV|Н/Д|[¡¿]?\p{Lu}+(/0)?[!?])|Err:\d{3}")  # also in other languages
 _SAMPLE_ROWS = 200
 _REPORTED_ON_SCREEN = 10
+
+
+class NothingApproved(InputError):
+    """A review sheet or an XLIFF file holds only drafts."""
 
 
 class Skipped(NamedTuple):
@@ -128,6 +126,9 @@ def _read_aligned(paths: list[Path], config: Reading) -> tuple[Corpus, list[Skip
 
 def _read_pairs(path: Path, config: Reading, held_out: bool) -> tuple[Corpus, list[Skipped]]:
     table = open_table(path, config)
+    table = reviewed_pairs(path, table) or (_without_comments(table) if config.is_glossary else table)
+    if table.columns_are_known:
+        config = replace(config, columns=None, known_headers=())
     top = [] if table.keys else list(islice(table.rows(), 50))
     header_index = find_header(top, config)
     header = table.keys or ([] if header_index is None else top[header_index].cells)
@@ -140,6 +141,8 @@ def _read_pairs(path: Path, config: Reading, held_out: bool) -> tuple[Corpus, li
         return islice(table.rows(), header_index + 1, None)
 
     sample = _sample((row for row in body() if row.cells != header), table.size)
+    if not sample and table.columns_are_known:
+        raise NothingApproved(f"{path} has no translation that a person has written or accepted")
     if not sample:
         raise InputError(f"{path} holds no sentence pairs")
     names = [clean(cell) for cell in header]
@@ -147,10 +150,11 @@ def _read_pairs(path: Path, config: Reading, held_out: bool) -> tuple[Corpus, li
         table, header_index, names = by_language, None, list(by_language.keys or [])
         sample = _sample(body(), table.size)
     width = len(sample[0])
-    first, second, how = find_columns(path, sample, names, config, held_out, not table.delimiter)
+    named_sample = Sample(path, names, sample)
+    first, second, how = find_columns(named_sample, config, held_out, not table.delimiter)
+    headers = tuple(names[index] for index in (first, second) if index < len(names) and names[index])
     labels = [label_of(names[index]) if index < len(names) else None for index in (first, second)]
-    described = [f"column {index}" + (f" ({names[index]})" if index < len(names) else "") for index in (first, second)]
-    log.info(f"{path}: {described[0]} is the source and {described[1]} the target, {how}")
+    log.info(f"{path}: {named_sample.name(first)} is the source and {named_sample.name(second)} the target, {how}")
 
     sources: list[str] = []
     skipped: list[Skipped] = []
@@ -162,9 +166,9 @@ def _read_pairs(path: Path, config: Reading, held_out: bool) -> tuple[Corpus, li
             continue
         source = _sentence(cells[first]) if first < len(cells) else ""
         target = _sentence(cells[second]) if second < len(cells) else ""
-        if header_index is not None and (moved := _moved(cells, first, labels)):
+        if header_index is not None and not config.is_glossary and (moved := _moved(cells, first, labels)):
             first, second = moved
-            log.info(f"{path}: below the header on line {line}, column {first} is the source and {second} the target")
+            log.info(f"{path}: below the header on line {line}, the source is in column {column_letter(first)}")
             continue
         if len(cells) > width and any(map(str.strip, cells[width:])):
             if table.delimiter not in (None, "\t", "|||"):
@@ -190,7 +194,17 @@ def _read_pairs(path: Path, config: Reading, held_out: bool) -> tuple[Corpus, li
         log.info(f"{path}: {len(sources):,} of its {table.size:,} units have both languages")
     named = list(map(language_in, labels))
     languages = (named[0], named[1]) if named[0] and named[1] else None
-    return Corpus(sources, [targets], np.asarray(lines), gaps, languages), skipped
+    return Corpus(sources, [targets], np.asarray(lines), gaps, languages, headers if headers[1:] else ()), skipped
+
+
+def _without_comments(glossary: Table) -> Table:
+    """Reads a tab-separated glossary as CAT tools do, which allow a line of comment, and a comment after a term."""
+    if glossary.delimiter != "\t":
+        return glossary
+    rows = [row for row in glossary.rows() if not (row.cells and row.cells[0].startswith("#") and len(row.cells) == 1)]
+    if any(len(row.cells) == 2 for row in rows):
+        rows = [row._replace(cells=row.cells[:2]) for row in rows]
+    return replace(glossary, rows=lambda: iter(rows))
 
 
 def _sentence(cell: str) -> str:

@@ -37,6 +37,7 @@ class Splits:
     dropped: dict[str, int] = field(compare=False)  # training pairs, by their kind in data.drop
     files: dict[str, Corpus] = field(compare=False)  # as just read: whole and in order, by their key under data
     tests: dict[str, Corpus]  # the further test sets
+    headers: tuple[str, ...] = field(default=(), compare=False)  # of the training file's two columns
 
     def by_name(self) -> dict[str, Corpus]:
         further = {f"tests.{name}": corpus for name, corpus in self.tests.items()}
@@ -102,7 +103,17 @@ def _load(config: DataConfig, inherited: Seen, files: dict[str, Corpus]) -> Spli
     train, dropped = drop_odd_pairs(corpora["train"], config.drop, files.get("path") or files["train"])
     train = _share_of(_without_tests(train, tests), config)
     languages, test = (config.source_lang, config.target_lang), corpora.get("test", Corpus([], [[]]))
-    return Splits(train, corpora["val"], test, skipped, languages, dropped, files, tests)
+    return Splits(
+        train,
+        corpora["val"],
+        test,
+        skipped,
+        languages,
+        dropped,
+        files,
+        tests,
+        (files.get("path") or files["train"]).headers,
+    )
 
 
 def files_by_key(config: DataConfig) -> dict[str, str | list[str]]:

@@ -35,6 +35,7 @@ class Table:
     keys: list[str] | None = None  # the columns' names, where the format keeps them apart from the rows
     delimiter: str | None = None  # where it is text
     sparse: bool = False  # whether a row may well lack some of the languages
+    columns_are_known: bool = False  # whether the format itself says which are the source and the target
 
 
 def table_of_records(path: Path, records: Iterable[tuple[int, Any]]) -> Table:
@@ -121,6 +122,17 @@ def table_of_units(
         for line, unit in units
     )
     return replace(table_of_records(path, records), sparse=len(blank) > 2)
+
+
+def table_of_pairs(rows: list[Row], source: str | None, target: str | None) -> Table:
+    """Makes a table of rows that are known to be a source and its target, in these languages."""
+    keys = [source, target] if source and target and source != target else ["source", "target"]
+    return Table(lambda: iter(rows), len(rows), keys, columns_are_known=True)
+
+
+def column_letter(index: int) -> str:
+    """Returns a column's letter in a spreadsheet or, past Z, its number."""
+    return chr(ord("A") + index) if index < 26 else str(index)
 
 
 def cell_text(value: Any) -> str:

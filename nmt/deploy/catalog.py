@@ -21,7 +21,7 @@ class Catalog:
     """A glossary or a memory serves the first model's languages, in every model that has them."""
 
     def __init__(
-        self, locations: Sequence[str], device: str, glossary: Sequence[str] = (), memory: Sequence[str] = ()
+        self, locations: Sequence[str], device: str, glossary: Sequence[Any] = (), memory: Sequence[Any] = ()
     ) -> None:
         self.translators: dict[Direction, DocumentTranslator] = {}
         self.notes: dict[Direction, str] = {}

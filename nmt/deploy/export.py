@@ -71,7 +71,7 @@ def export(location: Path, folder: Path, precision: str, with_page: bool, files:
         raise InputError(
             f"A pretrained model is too large to export. Distil it into a small one, and export that: {how}"
         )
-    resources = Resources(checkpoint.header.tokenizers.directions[0], {}, files)
+    resources = Resources(checkpoint.header.tokenizers.directions[0], {}, files, checkpoint.header.provenance.headers)
     # Renaming is atomic within one file system only, and a folder that exists may be a mount point.
     beside = folder if folder.is_dir() else folder.parent
     beside.mkdir(parents=True, exist_ok=True)
@@ -209,6 +209,7 @@ def _description(checkpoint: Checkpoint, metrics: dict[str, Any], precision: str
         },
         "scores": sizes | header.scores | {tag: x for tag, x in metrics.items() if tag.startswith("test/")},
         "lineage": header.provenance.lineage,
+        "headers": header.provenance.headers,
         "tokenizers": header.tokenizers.state(),
     }
 

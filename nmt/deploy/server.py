@@ -31,7 +31,7 @@ from nmt.documents.plain_text import text_document
 from nmt.documents.resources import UnreadableResource
 from nmt.documents.segments import Document, plain
 from nmt.documents.sentences import Sentence
-from nmt.inference.documents import DocumentTranslator, confidence_unless_cut, sentences_in
+from nmt.inference.documents import DocumentTranslator, Drafted, confidence_unless_cut, sentences_in
 from nmt.inference.engine import Translation
 from nmt.messages import InputError
 
@@ -73,6 +73,7 @@ class PageFile(Directed):
     name: Text
     data: Base64Bytes
     translations: list[Text] = []
+    notes: list[tuple[Text | None, bool]] | None = None  # for a review sheet: each one's doubt, and if it is corrected
 
 
 class PageSentence(BaseModel):
@@ -190,7 +191,7 @@ class Routes:
         def answer(each: PageSentence, choices: list[Translation]) -> dict[str, Any]:
             if each.correction:
                 choices = [translator.given(Sentence(each.text), each.correction)]
-            near = translator.resources.memory(translator.direction).near(each.text) if asked.alternatives else []
+            near = translator.memory.near(each.text) if asked.alternatives else []
             return {"options": list(map(_for_page, choices)), "near": [match._asdict() for match in near]}
 
         return JSONResponse(await self._batcher.call(lambda: list(map(answer, asked.sentences, options))))
@@ -204,7 +205,12 @@ class Routes:
             paragraphs = translator.split(document)
             if len(sentences_in(paragraphs)) != len(asked.translations):
                 raise InputError("The memory has changed how this text is split: open it again")
-            return translator.written(document, paragraphs, asked.translations)
+            if asked.notes is None:
+                return translator.written(document, paragraphs, asked.translations)
+            if len(asked.notes) != len(asked.translations):
+                raise InputError("Invalid request: there must be a note for each translation")
+            drafts = [Drafted(text, *note) for text, note in zip(asked.translations, asked.notes, strict=True)]
+            return translator.review_sheet(document, paragraphs, drafts)
 
         contents = await _while_connected(request, self._threads.run(_weight(asked.name, asked.data), written))
         return JSONResponse(base64.b64encode(contents).decode())
@@ -264,7 +270,9 @@ class Routes:
                 form = parse_qs(f"{request.url.query}&{body.decode()}", errors="strict")
                 fields = {name: values if name == "q" and values[1:] else values[-1] for name, values in form.items()}
             given = (
-                {name: x for name, x in fields.items() if x or name == "data"} if isinstance(fields, dict) else fields
+                {name: x for name, x in fields.items() if x or name in ("data", "notes")}
+                if isinstance(fields, dict)
+                else fields
             )
             return schema.model_validate(given)
         except ValidationError as error:

@@ -143,6 +143,7 @@ def _settings(engine: Engine, search: SearchConfig, resources: Resources) -> dic
         (segments, "MARK RESERVED"),
         (sentences, "ENDS_WITH_STOP ENDS_UNSPACED LIST_MARK LEADING TRAILING"),
         (lines, "LINE BREAK"),
+        (memory, "TOOL_TAG QUOTED NUMBER NOT_RAISED"),
         (plain_text, "FENCE LINK_DEFINITION MAY_RUN_ON TYPED_MARKUP"),
         (subtitles, "TIMING DAMAGED_TIMING CUE_TAG NEW_SPEAKER ENTITY"),
         (subtitles, "BEFORE_WORDS AFTER_WORDS TAGS_BEFORE_WORDS TAGS_AFTER_WORDS"),

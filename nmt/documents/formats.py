@@ -10,7 +10,7 @@ from nmt.documents.subtitles import subtitle_document
 from nmt.messages import InputError
 from nmt.storage import decoded
 
-SUFFIXES = (".txt", ".md", ".markdown", ".html", ".htm", ".docx", ".srt", ".vtt")
+SUFFIXES = (".txt", ".md", ".markdown", ".html", ".htm", ".docx", ".srt", ".vtt", ".xlf", ".xliff")
 MAX_DOCUMENT_BYTES = 100 * 10**6
 
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -39,6 +39,10 @@ def _open(suffix: str, data: bytes, encoding: str, language: str | None) -> Docu
         from nmt.documents.word import word_document
 
         return word_document(data)
+    if suffix in (".xlf", ".xliff"):
+        from nmt.documents.xliff import xliff_document
+
+        return xliff_document(data)
     if suffix in (".html", ".htm"):
         from nmt.documents.hypertext import html_document, in_utf8
 

@@ -32,11 +32,14 @@ def lines_document(
 ) -> Document:
     """Makes a segment of each slot and those that continue it. `escaped` writes text in the format's syntax."""
     groups: list[list[Slot]] = []
+    places, line = [], 1
     for slot in slots:
         if slot.continues:
             groups[-1].append(slot)
         elif slot.text:
             groups.append([slot])
+            places.append(f"Line {line}")
+        line += (slot.before + slot.after).endswith(("\n", "\r"))
     segments = [segment_of(_joined(group)) for group in groups]
 
     def write(translations: list[str], _: str | None) -> bytes:
@@ -53,7 +56,7 @@ def lines_document(
                 lines[last] = lines[last].rstrip("\r\n")
         return "".join(lines.get(id(slot), slot.before + slot.text + slot.after) for slot in slots).encode()
 
-    return Document([segment.text for segment in segments], write)
+    return Document([segment.text for segment in segments], write, places=places)
 
 
 def _joined(group: list[Slot]) -> str:

@@ -6,7 +6,7 @@ It has no syntax to parse, but people type lists, tables, links and **emphasis**
 import regex
 
 from nmt.documents.lines import LINE, Slot, lines_document
-from nmt.documents.segments import MOST_MARKS, Document, Segment
+from nmt.documents.segments import MOST_MARKS, Document, Segment, plain
 from nmt.documents.sentences import LIST_MARK, ends_with_stop
 from nmt.text.languages import UNSPACED, letters_of
 from nmt.text.spans import SPAN
@@ -64,6 +64,17 @@ def text_document(text: str) -> Document:
         if has_stop or is_row or "#" in mark:
             run = []
     return lines_document(slots, _with_typed_markup)
+
+
+def without_repeated_markup(correction: str, sentence: str) -> str:
+    """Removes the tags and emphasis that a person has typed after the source, as those are put in for them."""
+    has_marks = plain(sentence) != sentence
+
+    def kept(sign: "regex.Match[str]") -> str:
+        is_markup = sign["opened"] or sign["closed"] or (has_marks and not (sign["code"] or sign["edge"]))
+        return "" if is_markup and sign[0] not in sentence else sign[0]
+
+    return TYPED_MARKUP.sub(kept, correction)
 
 
 def _with_typed_markup(text: str) -> Segment:

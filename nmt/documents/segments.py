@@ -33,6 +33,11 @@ class Document:
     segments: list[str]
     write: Callable[[list[str], str | None], bytes]  # from their translations, and the language of those, to the file
     notes: list[str] = field(default_factory=list)  # what is left untranslated, such as "1 chart"; `write` may add some
+    places: list[str] = field(default_factory=list)  # where each segment stands, if the format has a name for that
+    languages: set[tuple[str | None, str | None]] = field(default_factory=set)  # the directions that it asks for
+
+    def place_of(self, segment: int) -> str:
+        return self.places[segment] if self.places else f"Paragraph {segment + 1}"
 
     @property
     def note(self) -> str:

@@ -11,8 +11,8 @@ from typing import Any
 from nmt.config.compose import load_config
 from nmt.config.parsing import Files, Name, assign, first_device, flatten, parse
 from nmt.config.schema import READING_KEYS, Config, EvaluateConfig, ExtraConfig, Reading, as_list
-from nmt.corpus.columns import languages_in_names
 from nmt.corpus.files import read_lines
+from nmt.corpus.headers import languages_in_names
 from nmt.corpus.kept import kept_split, reread_split
 from nmt.corpus.out_of_step import is_reordered, stretches_out_of_step
 from nmt.corpus.pairs import Corpus
@@ -300,7 +300,9 @@ def _corpus(
         log.warning(f"The run read its corpus with data.columns={columns}; give that here if this file is like it")
     is_the_runs_own = models and models.settings["data"].get("tests", {}).get(set_name) == data.test
     kept = _kept(models, f"tests.{set_name}") if models and is_the_runs_own else None
-    corpus = kept or read_corpus(data.test, Reading.of(data), held_out=True)[0]
+    main = models and models.tokenizers.directions[0].codes
+    headers = models.headers if models and main == (data.source_lang, data.target_lang) else ()
+    corpus = kept or read_corpus(data.test, replace(Reading.of(data), known_headers=headers), held_out=True)[0]
     return corpus, sorted(random_subset(len(corpus), data)), ", ".join(Path(name).name for name in as_list(data.test))
 
 

@@ -7,17 +7,22 @@ from typing import NamedTuple
 
 from nmt.config.schema import MAX_DOCUMENT_SENTENCE_TOKENS, SearchConfig
 from nmt.documents.checking import REASONS
+from nmt.documents.memory import Memory
+from nmt.documents.plain_text import without_repeated_markup
 from nmt.documents.protecting import Protector
 from nmt.documents.resources import Resources
 from nmt.documents.segments import Document, has_same_codes, plain
 from nmt.documents.sentences import Sentence, assembled, split_paragraph
 from nmt.inference.engine import Engine, Translation
+from nmt.messages import InputError
+from nmt.text.languages import same_language
 from nmt.text.normalize import clean
 from nmt.text.tokenizers import Direction
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 500  # sentences
+_REPEATS = " and later"
 
 Pieces = list[str | Sentence]
 
@@ -40,6 +45,23 @@ class Doubt(_Doubted):
         return doubt
 
 
+class Drafted(NamedTuple):
+    """One sentence's translation, for a reviewer."""
+
+    text: str
+    doubt: str | None = None
+    is_corrected: bool = False  # on the page
+
+
+class Translated(NamedTuple):
+    """A document that has been translated."""
+
+    contents: bytes
+    doubts: list[Doubt]  # worst first
+    paragraphs: list[Pieces]
+    drafts: list[Drafted]  # for each sentence of those
+
+
 class DocumentTranslator:
     """Translates documents in one direction."""
 
@@ -47,29 +69,50 @@ class DocumentTranslator:
         self._engine, self._search, self.resources = engine, search, resources
         self.direction = direction
 
-    def translate(
-        self, document: Document, progress: Callable[[int, int], None] | None = None
-    ) -> tuple[bytes, list[Doubt]]:
-        """Returns the translated file, and the doubtful sentences, worst first."""
+    @property
+    def memory(self) -> Memory:
+        return self.resources.memory(self.direction)
+
+    def translate(self, document: Document, progress: Callable[[int, int], None] | None = None) -> Translated:
         paragraphs = self.split(document)
         sentences, texts, doubts = list(dict.fromkeys(sentences_in(paragraphs))), {}, []
         for first in range(0, len(sentences), _AT_ONCE):
             some = sentences[first : first + _AT_ONCE]
             for sentence, (best,) in zip(some, self.options(some), strict=True):
-                texts[sentence] = best.text
+                texts[sentence] = Drafted(best.text, best.doubt)
                 if best.doubt:
                     doubts.append(Doubt.of(sentence, best))
             if progress:
                 progress(len(texts), len(sentences))
-        written = self.written(document, paragraphs, [texts[sentence] for sentence in sentences_in(paragraphs)])
+        drafts = [texts[sentence] for sentence in sentences_in(paragraphs)]
+        written = self.written(document, paragraphs, [draft.text for draft in drafts])
         if document.note:
             log.warning(document.note)
-        return written, sorted(doubts, key=lambda doubt: (doubt.reason == REASONS["unsure"], doubt.confidence or 0))
+        doubts.sort(key=lambda doubt: (doubt.reason == REASONS["unsure"], doubt.confidence or 0))
+        return Translated(written, doubts, paragraphs, drafts)
+
+    def review_sheet(self, document: Document, paragraphs: list[Pieces], drafts: Sequence[Drafted]) -> bytes:
+        """Returns the sheet for a reviewer. A sentence that repeats has one row, as its correction holds everywhere."""
+        from nmt.documents.review import Draft, review_sheet  # only now, to keep the start quick
+
+        found = [(document.place_of(n), x) for n, pieces in enumerate(paragraphs) for x in sentences_in([pieces])]
+        rows: dict[str, Draft] = {}
+        for (place, sentence), draft in zip(found, drafts, strict=True):
+            source, text = clean(plain(sentence.text)), clean(plain(draft.text))
+            if source in rows:
+                rows[source] = rows[source]._replace(place=rows[source].place.removesuffix(_REPEATS) + _REPEATS)
+            else:
+                rows[source] = Draft(place, source, text, draft.doubt or "", text if draft.is_corrected else "")
+        return review_sheet(list(rows.values()), self.memory, self.direction)
 
     def split(self, document: Document) -> list[Pieces]:
         """Splits each segment into sentences."""
+        for asked in document.languages:
+            if not all(same_language(a, b) for a, b in zip(asked, self.direction.codes, strict=True) if a and b):
+                wanted = " -> ".join(code or "?" for code in asked)
+                raise InputError(f"The file is for {wanted}, but the model translates {' -> '.join(self.direction)}")
         most, encode = min(MAX_DOCUMENT_SENTENCE_TOKENS, self._search.max_length), self._engine.tokenizers.source.encode
-        memory = self.resources.memory(self.direction)
+        memory = self.memory
         return [
             split_paragraph(
                 text, self.direction.source, lambda x: len(encode(clean(x))) > most, lambda x: bool(memory.get(x))
@@ -91,7 +134,7 @@ class DocumentTranslator:
         self, sentences: Sequence[Sentence], alternatives: int = 0, aligned: bool = False
     ) -> list[list[Translation]]:
         """Returns each sentence's translation, and then its alternatives, which come from a beam."""
-        memory = self.resources.memory(self.direction)
+        memory = self.memory
         known = [memory.get(sentence.text) for sentence in sentences]
         new = [sentence for sentence, text in zip(sentences, known, strict=True) if not text]
         translated = iter(self._translated(new, self._search, 1, aligned))
@@ -110,9 +153,12 @@ class DocumentTranslator:
 
     def given(self, sentence: Sentence, text: str, aligned: bool = True) -> Translation:
         """Returns a person's translation, with the sentence's marks."""
+        text = clean(without_repeated_markup(text, sentence.text)) or text
         translation = Translation.remembered(text)
+        if not (aligned or plain(sentence.text) != sentence.text):
+            return translation
         protected = Protector(self._engine.tokenizers, self.direction.target).for_given_translation(sentence.text)
-        if not protected.units or not (aligned or plain(sentence.text) != sentence.text):
+        if not protected.units:
             return translation
         restored = self._engine.aligned(protected, clean(plain(text)), self.direction.target)
         return replace(translation, text=restored.text, restored=restored)

@@ -11,7 +11,7 @@ from nmt.config.parsing import parse
 from nmt.config.schema import SearchConfig
 from nmt.config.stored import upgrade
 from nmt.corpus.pairs import Seen
-from nmt.documents.resources import Pairs, Resources
+from nmt.documents.resources import Pairs, PairsFile, Resources
 from nmt.inference.engine import Engine
 from nmt.inference.exported import OnnxBackend, check_graphs, is_export, read_description
 from nmt.messages import InputError
@@ -39,12 +39,16 @@ class Models:
     stored_pairs: dict[str, Pairs] = field(default_factory=dict)  # an export's glossary and memory
     checkpoints: "Sequence[Checkpoint]" = ()
     lineage: Sequence[dict[str, Any]] = ()  # the pretrained models that any of them started or learnt from
+    headers: tuple[str, ...] = ()  # of its corpus's two columns
 
     def resources(
-        self, glossary: Sequence[PathLike], memory: Sequence[PathLike], target_first: bool = False
+        self,
+        glossary: Sequence[PathLike | PairsFile],
+        memory: Sequence[PathLike | PairsFile],
+        target_first: bool = False,
     ) -> Resources:
         files = {"glossary": glossary, "memory": memory}
-        return Resources(self.tokenizers.directions[0], self.stored_pairs, files, target_first)
+        return Resources(self.tokenizers.directions[0], self.stored_pairs, files, self.headers, target_first)
 
 
 def load_models(locations: Sequence[PathLike]) -> Models:
@@ -84,6 +88,7 @@ def models_of(checkpoints: "list[Checkpoint]") -> Models:
         header.provenance.inherited,
         checkpoints=checkpoints,
         lineage=[model for checkpoint in checkpoints for model in checkpoint.header.provenance.lineage],
+        headers=header.provenance.headers,
     )
 
 
@@ -106,5 +111,5 @@ def _load_export(folder: Path) -> Models:
         return Engine(OnnxBackend(folder), tokenizers, description.get("calibration"))
 
     stored_pairs = {kind: description.get(kind, []) for kind in ("glossary", "memory")}
-    lineage = description.get("lineage", [])
-    return Models([folder], settings, search, tokenizers, engine, scores, stored_pairs=stored_pairs, lineage=lineage)
+    origin = {"lineage": description.get("lineage", []), "headers": tuple(description.get("headers", ()))}
+    return Models([folder], settings, search, tokenizers, engine, scores, stored_pairs=stored_pairs, **origin)

@@ -70,7 +70,7 @@ class TrainingPairs:
 class TrainingBatches(Dataset[Batch]):
     """One rank's share of every batch, by epoch and number. The order depends on the seed and the epoch alone.
 
-    Pairs are sorted by length with ties broken at rng, so batch sizes and their number never change: Lightning
+    Pairs are sorted by length with ties broken at random, so batch sizes and their number never change: Lightning
     asks for the length once, and ranks with unequal counts hang.
     """
 

@@ -79,6 +79,7 @@ class Prepared:
 
     def noted_in(self, provenance: Provenance) -> Provenance:
         """Returns the provenance of weights that go on to train on this corpus."""
+        provenance = replace(provenance, headers=self.dataset.splits.headers)
         return provenance.trained_on(self.dataset.fingerprint, self.seen, self.dataset.inherited)
 
 

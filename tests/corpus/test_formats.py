@@ -206,7 +206,7 @@ def test_an_awkward_file_gives_the_plain_files_pairs(name, languages):
 @pytest.mark.parametrize("header", [[("Italian", "English", "", "Italian", "English")], []])
 def test_two_blocks_side_by_side_are_refused_unless_one_is_chosen(header):
     sheet = xlsx(a=[*header, *((*SOME[n], "", *SOME[15 + n]) for n in range(15))])
-    with pytest.raises(InputError, match=r"two blocks of pairs .* \[0, 1\] and \[3, 4\]"):
+    with pytest.raises(InputError, match=r"Which columns .* column A.* column E"):
         read(sheet, "a.xlsx", **IT_EN)
     assert read(sheet, "a.xlsx", columns=[3, 4])[0] == SOME[15:]
 

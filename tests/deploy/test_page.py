@@ -19,6 +19,7 @@ from nmt.documents.sentences import sentence_end
 from tests.documents.stand_ins import scrambled, translated
 from tests.documents.test_formats import AS_PEOPLE_TYPE, SUBTITLES
 from tests.documents.test_properties import SCRAPS, TO_KEEP, WORDS
+from tests.documents.test_review import LOOKED_UP, ROWS
 from tests.documents.test_sentences import SPLIT
 from tests.documents.test_spans import SPANS
 from tests.support import call, lines_of, train, typed_into, write_pairs
@@ -136,6 +137,10 @@ def assert_same_rules(page, translator):
     found, split = page.evaluate(script, [model["settings"], cases, ends])
     assert [pair for pair in zip(found, expected, strict=True) if pair[0] != pair[1]] == []
     assert split == [sentences for _, sentences in SPLIT]
+    script = f"""([given, rows, sentences]) => {{ {model["worker"]}
+        configure(given);
+        return sentences.map((sentence) => new Memory(rows).get(sentence) ?? null); }}"""
+    assert page.evaluate(script, [model["settings"], ROWS, list(LOOKED_UP)]) == list(LOOKED_UP.values())
 
 
 def downloaded(page, button):
@@ -163,16 +168,16 @@ def work_on(browser, translator):
     page.wait_for_selector(".offers :text('Here’s the dog.')")
     other = next(x.text for x in others if x.text != expected.text)
     page.get_by_role("button", name=other, exact=True).tap()
-    assert page.locator(".target").all_text_contents() == [expected.text, other]
+    page.wait_for_selector("[data-state=ready]")
+    assert page.locator(".target").all_text_contents() == [other, other]
     first.locator(".edit").tap()
-    page.fill(".editor textarea", "=The dog <is> there.")
+    page.fill(".editor textarea", "=The dog < there.")
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
     page.keyboard.press("Enter")
-    page.wait_for_selector("text=Your correction")
     page.reload()
-    assert typed_into(page, f"{sentence} {sentence}") == f"=The dog <is> there. {other}"
+    assert typed_into(page, f"{sentence} {sentence}") == "=The dog < there. =The dog < there."
     shutil.copy(downloaded(page, "#corrections"), "corrections.tmx")
-    assert Translator.load("run", memory="corrections.tmx").translate([sentence]) == ["=The dog <is> there."]
+    assert Translator.load("run", memory="corrections.tmx").translate([sentence]) == ["=The dog < there."]
 
     page.select_option("#direction", label="English → Italian")
     back = typed_into(page, "The bird is black.")

@@ -1,5 +1,7 @@
 import io
 import json
+import re
+import signal
 import socket
 import threading
 import time
@@ -181,19 +183,11 @@ def test_a_stalled_body_and_a_client_that_leaves_are_dropped_quietly(port, monke
     assert post(port, q="ba")[0] == 200 and sum(sizes) < 200 and "Traceback" not in capfd.readouterr().err
 
 
-def test_the_served_page_translates_a_word_file_with_a_correction_and_recovers(port, exported, browser):
+def test_the_served_page_translates_a_word_file_with_a_correction_and_offers_a_sheet(port, exported, browser):
     page = browser.new_page()
     page.goto(f"http://127.0.0.1:{port}/")
     text = "ba ca da! Fa ga {x} ha\n<b>"
     assert typed_into(page, text) == Translator.load(exported).translate_document(text)
-    page.route("**/page/*", lambda route: route.abort())
-    page.fill("#input", "ga ha la")
-    page.wait_for_selector("[data-state=waiting]")
-    assert (
-        page.is_disabled("#copy") and not page.text_content("#output") and "Trying again" in page.inner_text("#status")
-    )
-    page.unroute("**/page/*")
-    page.wait_for_selector("[data-state=ready]")
 
     letter = docx.Document()
     letter.add_paragraph("ba ca ").add_run("da").bold = True
@@ -208,6 +202,62 @@ def test_the_served_page_translates_a_word_file_with_a_correction_and_recovers(p
         page.click("#download")
     (paragraph,) = docx.Document(io.BytesIO(Path(download.value.path()).read_bytes())).paragraphs
     assert paragraph.text == "do co bo mine" and sum(bool(run.bold) for run in paragraph.runs) == 1
+    with page.expect_download() as download:
+        page.click("#review")
+    download.value.save_as("sheet.xlsx")
+    assert download.value.suggested_filename == "letter.tar.review.xlsx"
+    assert Translator.load(exported, memory="sheet.xlsx").translate(["ba ca da"]) == ["do co bo mine"]
+    page.close()
+
+
+def test_a_correction_on_the_page_is_never_lost_or_left_out(port, browser):
+    def downloaded():
+        with page.expect_download() as download:
+            page.click("#download")
+        return Path(download.value.path()).read_text()
+
+    page, text = browser.new_page(), "ba <i>ca</i> da!\n\nfa ga!\n\nba ca da!"
+    page.goto(f"http://127.0.0.1:{port}/")
+    typed_into(page, text)
+    page.click("#rows .edit >> nth=0")
+    page.fill(".editor textarea", "all <i>of</i> mine!")  # and it is never saved
+    first, _, last = downloaded().split("\n\n")
+    assert (first.count("<i>"), re.sub("</?i>", "", first), last) == (1, "all of mine!", "all of mine!")
+    page.fill(".editor textarea", "still mine!")
+    assert typed_into(page, f"{text}\n").endswith("still mine!\n")
+
+    page.click("#rows .edit >> nth=2")
+    alternative = page.inner_text(".offers button >> nth=0")
+    page.click(".offers button >> nth=0")
+    page.reload()
+    assert typed_into(page, text).endswith(f"\n{alternative}")
+    page.click("#rows .edit >> nth=2")
+    page.fill(".editor textarea", "second thoughts")
+    page.keyboard.press("Escape")
+    assert downloaded().endswith(f"\n{alternative}")
+    page.close()
+
+
+@pytest.mark.parametrize("trouble", [signal.SIGTERM, pytest.param(signal.SIGSTOP, marks=pytest.mark.heavy)])
+def test_the_page_carries_on_after_its_server_stops_or_hangs_in_mid_translation(exported, browser, trouble):
+    process = start("serve", exported, "--port", "0")
+    address = process.stdout.readline().split()[-1]
+    page, text = browser.new_page(), "\n\n".join(f"{source}!" for source, _ in reversal_pairs(400))
+    page.goto(address)
+    page.route("**/page/sentences", lambda route: route.fulfill(status=408, json={"error": "Too late"}), times=1)
+    page.fill("#input", text)
+    page.wait_for_selector("#rows .edit")
+    process.send_signal(trouble)
+    page.wait_for_selector("#offline:visible")
+    assert page.is_disabled("#download")
+    if trouble == signal.SIGSTOP:
+        process.send_signal(signal.SIGCONT)
+    else:
+        process.wait()
+        start("serve", exported, "--port", address.rpartition(":")[2])
+    page.wait_for_selector("[data-state=ready]")
+    assert page.text_content("#output") == Translator.load(exported).translate_document(text)
+    assert page.is_hidden("#offline")
     page.close()
 
 

@@ -261,7 +261,7 @@ def test_what_cannot_be_tuned_gets_one_line(saved, corpus, monkeypatch):
     assert (
         "has no effect" in error("bert", "model.encoder_size=8") and "finetune" in call("train", "model.lora=4").error
     )
-    monkeypatch.setattr("nmt.training.fine_tuning._memory_of_host", lambda: 2**20)
+    monkeypatch.setattr("nmt.training.fine_tuning.free_memory", lambda: 2**20)
     assert "try model.lora=16" in error(saved("t5"))
 
 

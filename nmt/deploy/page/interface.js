@@ -7,12 +7,13 @@ const reserved = new RegExp(stored("reserved"), "gu");
 const ALTERNATIVES = 3;
 const AT_ONCE = $("model") ? 1 : 16; // sentences
 const RETRY_SECONDS = 2;
+const PATIENCE_SECONDS = 5; // after which a silent server is asked whether it is alive
+const PASSING_TROUBLES = [408, 429, 502, 503, 504];
 
 const ask = $("model") ? inWorker() : onServer;
 const known = new Map(); // the worker's answers, by direction, sentence and correction
 let file = null; // the one that is open, in place of typed text
 let work = null; // the text that is being shown; work on any other stops
-let result = null; // its whole translation, in base64
 
 function inWorker() {
   const { worker: code, settings } = stored("model");
@@ -27,16 +28,27 @@ function inWorker() {
   return (name, request) => started.then(() => send(name, request));
 }
 
+const seconds = (count) => new Promise((wake) => setTimeout(wake, 1000 * count));
+
+// Gives the server's response and its contents, or nothing if it is down or hung. Long work is not taken for that.
+async function posted(name, request) {
+  const giveUp = new AbortController();
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(request), signal: giveUp.signal };
+  const check = () => fetch("health", { signal: AbortSignal.timeout(1000 * PATIENCE_SECONDS) }).catch(() => giveUp.abort());
+  const watch = setInterval(check, 1000 * PATIENCE_SECONDS);
+  const response = await fetch(`page/${name}`, options).catch(() => null);
+  const answer = await response?.json().catch(() => null);
+  clearInterval(watch);
+  return answer == null || PASSING_TROUBLES.includes(response.status) ? null : { response, answer };
+}
+
 // It tries again for as long as the answer is wanted.
 async function onServer(name, request) {
-  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(request) };
-  for (const askedFor = work; askedFor === work; ) {
-    const response = await fetch(`page/${name}`, options).catch(() => null);
-    const answer = await response?.json().catch(() => null);
-    if (answer != null && response.ok) return answer;
-    if (answer && response.status !== 429) throw answer.error;
-    if (askedFor === work) say("waiting", "The server does not answer. Trying again…");
-    await new Promise((wake) => setTimeout(wake, 1000 * RETRY_SECONDS));
+  for (const askedFor = work; askedFor === work; await seconds(RETRY_SECONDS)) {
+    const reply = await posted(name, request);
+    if (askedFor === work) $("offline").hidden = Boolean(reply);
+    if (reply?.response.ok) return reply.answer;
+    if (reply) throw reply.answer.error;
   }
   throw "The text has changed";
 }
@@ -59,7 +71,6 @@ function say(state, text = "") {
   $("progress").hidden = state !== "busy" || !work?.rows.length;
 }
 
-// Corrections outlast the page. Choices among alternatives last as long as the tab.
 const unsaved = new Map(); // where the browser allows no storage
 function storage(kind, name) {
   const key = `nmt ${name}`;
@@ -81,8 +92,8 @@ function storage(kind, name) {
   }
   return { read, write };
 }
+// Corrections outlast the page. An alternative that the user has chosen is one too.
 const corrections = () => storage("localStorage", `corrections ${direction().source} ${direction().target}`);
-const choices = () => storage("sessionStorage", `choices ${direction().source} ${direction().target}`);
 
 async function optionsFor({ request: { source, target } }, sentences, alternatives = 0) {
   if (!$("model")) return ask("sentences", { source, target, sentences, alternatives }); // its memory may have changed
@@ -95,18 +106,16 @@ async function translate(job) {
   try {
     const { source, target } = direction();
     job.request = { source, target, ...(file ?? { name: "text.txt", data: base64Of(new TextEncoder().encode($("input").value)) }) };
-    const [{ sentences: texts, note }, times] = [await ask("read", job.request), new Map()];
+    const { sentences: texts, note } = await ask("read", job.request);
     if (job !== work) return;
     job.note = note;
-    job.rows = texts.map((text) => newRow(job, text, times.set(text, (times.get(text) ?? 0) + 1).get(text)));
+    job.rows = texts.map((text) => newRow(job, text));
     for (const row of job.rows) $("rows").append(row.node);
     for (let done = 0; done < job.rows.length; done += AT_ONCE) {
       Object.assign($("progress"), { max: job.rows.length, value: done });
       say("busy", `Translated ${done.toLocaleString("en")} of ${counted(job.rows.length, "sentence")}`);
-      const [rows, corrected, chosen] = [job.rows.slice(done, done + AT_ONCE), corrections().read(), choices().read()];
-      const answers = await optionsFor(job, rows.map(({ text }) => ({ text, correction: corrected.get(plain(text)) })));
+      await fetchRows(job, job.rows.slice(done, done + AT_ONCE));
       if (job !== work) return;
-      rows.forEach((row, place) => draw(row, chosen.get(row.key) ?? { ...answers[place].options[0], corrected: corrected.has(plain(row.text)) }));
     }
     await assemble(job);
   } catch (error) {
@@ -114,29 +123,49 @@ async function translate(job) {
   }
 }
 
+// Draws the rows with their stored corrections.
+async function fetchRows(job, rows) {
+  const corrected = corrections().read();
+  const sentences = rows.map(({ text }) => ({ text, correction: corrected.get(plain(text)) }));
+  const answers = await optionsFor(job, sentences);
+  if (job === work) rows.forEach((row, place) => draw(row, { ...answers[place].options[0], correction: sentences[place].correction }));
+}
+
+// Brings every row in line with the stored corrections, and writes the whole translation. Gives that, in base64.
 async function assemble(job) {
   if (job.rows.some((row) => !row.option)) return; // `translate` will come to it
-  showResult(null);
   const version = ++job.version;
-  const written = await ask("write", { ...job.request, translations: job.rows.map((row) => textOf(row.option)) });
-  if (job !== work || version !== job.version) return;
+  const corrected = corrections().read();
+  const outdated = job.rows.filter((row) => row.option.correction !== corrected.get(plain(row.text)));
+  for (let done = 0; done < outdated.length; done += AT_ONCE) await fetchRows(job, outdated.slice(done, done + AT_ONCE));
+  const written = await ask("write", requestToWrite(job));
+  if (job !== work || version !== job.version) return written;
   showResult(written);
   const doubtful = job.rows.filter((row) => row.option.doubt).length;
   say("ready", [doubtful && `Check ${counted(doubtful, "marked sentence")}`, job.note].filter(Boolean).join(". "));
+  return written;
+}
+
+const requestToWrite = (job) => ({ ...job.request, translations: job.rows.map((row) => textOf(row.option)) });
+const reporting = (job) => (error) => job === work && say("failed", String(error));
+
+// A correction may still be open, or come from another tab, so whatever leaves the page is written afresh.
+function withLatest(action) {
+  const job = work;
+  assemble(job).then((written) => job === work && action(written, job)).catch(reporting(job));
 }
 
 function showResult(written) {
-  result = written;
   $("output").textContent = written && !/\.docx$/i.test(file?.name) ? new TextDecoder().decode(bytesOf(written)) : "";
   $("copy").disabled = !$("output").textContent.trim();
-  $("download").disabled = !written;
+  for (const offer of document.querySelectorAll("#download, #review")) offer.disabled = !written;
   $("whole").hidden = $("copy").disabled;
 }
 
-function newRow(job, text, occurrence) {
+function newRow(job, text) {
   const side = (className, lang, dir, ...children) => element("div", { className, lang, dir, tabIndex: 0 }, ...children);
   const { source, target, runs } = direction();
-  const row = { job, text, key: `${occurrence} ${text}`, source: side("source", source, runs[0], plain(text)), target: side("target", target, runs[1]) };
+  const row = { job, text, source: side("source", source, runs[0], plain(text)), target: side("target", target, runs[1]) };
   row.notes = element("div", { className: "notes" });
   row.node = element("li", {}, row.source, element("div", {}, row.target, row.notes));
   for (const cell of [row.source, row.target]) {
@@ -163,7 +192,7 @@ function draw(row, option) {
   row.source.replaceChildren(...read, rest);
   row.target.replaceChildren(...option.parts.map(([text, place]) => (place < 0 ? plain(text) : word(plain(text), place))));
   row.node.className = option.doubt ? "doubtful" : "";
-  const note = option.corrected ? "Your correction" : option.from_memory ? "From the memory" : (option.doubt ?? "");
+  const note = option.correction ? "Your correction" : option.from_memory ? "From the memory" : (option.doubt ?? "");
   const edit = button("Correct", () => toggleEditor(row), { className: "edit", ariaExpanded: Boolean(row.editor) });
   row.notes.replaceChildren(element("span", {}, note), edit);
 }
@@ -191,32 +220,30 @@ function toggleEditor(row) {
     row.editor.remove();
     row.editor = null;
     draw(row, row.option);
+    if (row.job.version) say("busy", "Saving…");
+    assemble(row.job).catch(reporting(row.job));
     return row.target.focus();
   }
   const { lang, dir } = row.target;
   const field = element("textarea", { value: plain(textOf(row.option)), lang, dir, rows: 2, ariaLabel: "Your translation" });
   const offers = element("div", { className: "offers" });
-  const failed = (error) => row.job === work && say("failed", String(error));
+  const before = corrections().read().get(plain(row.text));
 
-  function use(option) {
-    row.option = option;
-    toggleEditor(row);
-    assemble(row.job).catch(failed);
-  }
-  async function correct(correction) {
-    corrections().write(plain(row.text), correction);
-    choices().write(row.key, null);
+  function store(correction) {
+    corrections().write(plain(row.text), correction?.trim().replace(/\s+/g, " "));
     countCorrections();
-    const [{ options }] = await optionsFor(row.job, [{ text: row.text, correction }]);
-    use({ ...options[0], corrected: Boolean(correction) });
   }
-  const save = () => correct(field.value.trim().replace(/\s+/g, " ") || undefined).catch(failed);
+  function close(correction) {
+    store(correction);
+    toggleEditor(row);
+  }
+  field.oninput = () => store(field.value); // at once, so that nothing can lose it
   field.onkeydown = (event) => {
-    if (event.key === "Escape") toggleEditor(row);
-    if (event.key === "Enter" && !event.isComposing) event.preventDefault(), save();
+    if (event.key === "Escape") close(before);
+    if (event.key === "Enter" && !event.isComposing) event.preventDefault(), close(field.value);
   };
-  const undo = corrections().read().has(plain(row.text)) ? [button("Remove my correction", () => correct().catch(failed))] : [];
-  row.editor = element("div", { className: "editor" }, field, button("Save", save), ...undo, offers);
+  const undo = before ? [button("Remove my correction", () => close())] : [];
+  row.editor = element("div", { className: "editor" }, field, button("Save", () => close(field.value)), ...undo, offers);
   row.node.append(row.editor);
   draw(row, row.option);
   field.focus();
@@ -224,13 +251,13 @@ function toggleEditor(row) {
   optionsFor(row.job, [{ text: row.text }], ALTERNATIVES).then(([{ options, near }]) => {
     const others = options.filter((option) => textOf(option) !== textOf(row.option));
     if (others.length) offers.append(element("h3", {}, "Alternatives"));
-    for (const option of others) offers.append(button(plain(textOf(option)), () => (choices().write(row.key, option), use(option)), { lang, dir }));
+    for (const option of others) offers.append(button(plain(textOf(option)), () => close(plain(textOf(option))), { lang, dir }));
     if (near.length) offers.append(element("h3", {}, "Near matches in the memory"));
     for (const { source, translation, similarity } of near) {
       const label = [element("bdi", {}, translation), element("small", {}, `${Math.round(similarity)}% like `, element("bdi", {}, source))];
-      offers.append(button(label, () => ((field.value = translation), field.focus())));
+      offers.append(button(label, () => (store((field.value = translation)), field.focus())));
     }
-  }, failed);
+  }, reporting(row.job));
 }
 
 function countCorrections() {
@@ -293,9 +320,14 @@ $("file").onchange = async () => {
   begin();
 };
 $("close").onclick = () => ((file = null), begin(), $("input").focus());
-$("download").onclick = () => download((file?.name ?? "translation.txt").replace(/(?=\.\w+$)/, `.${direction().target}`), bytesOf(result));
+const nameFor = (suffix = "$&") => (file?.name ?? "translation.txt").replace(/\.\w+$/, `.${direction().target}${suffix}`);
+$("download").onclick = () => withLatest((written) => download(nameFor(), bytesOf(written)));
+$("review")?.addEventListener("click", () => withLatest(async (_, job) => {
+  const notes = job.rows.map(({ option }) => [option.doubt ?? null, Boolean(option.correction)]);
+  download(nameFor(".review.xlsx"), bytesOf(await ask("write", { ...requestToWrite(job), notes })));
+}));
 $("corrections").onclick = downloadCorrections;
-$("copy").onclick = copy;
+$("copy").onclick = () => withLatest(copy);
 
 const before = view.read();
 $("direction").selectedIndex = Math.max([...$("direction").options].findIndex(({ value }) => value === before.get("direction")), 0);

@@ -31,6 +31,14 @@ function textDocument(text) {
   return linesDocument(slots, withTypedMarkup);
 }
 
+function withoutRepeatedMarkup(correction, sentence) {
+  return correction.replace(patterns.typedMarkup, (sign, ...rest) => {
+    const { opened, closed, code, edge } = rest.at(-1);
+    const isMarkup = opened || closed || (plain(sentence) !== sentence && !code && !edge);
+    return isMarkup && !sentence.includes(sign) ? "" : sign;
+  });
+}
+
 function withTypedMarkup(text) {
   const [segment, inSpans] = [new Segment(), new Set(matches(patterns.span, text).flatMap(({ index, end }) => range(index + 1, end - 1)))];
   const found = matches(patterns.typedMarkup, text).filter(({ groups, index }) => !(groups.stress && inSpans.has(index)));

@@ -139,21 +139,44 @@ class Glossary {
     return units.flatMap((unit, first) => range(first, Math.min(first + this.mostWords, units.length)).flatMap((last) => {
       const words = units.slice(first, last + 1).map(([word]) => word);
       const [spellings, written] = [this.terms.get(fold(words.join(" ")).toLowerCase()), fold(words.join(""))];
-      const shouted = written === written.toUpperCase() && written !== written.toLowerCase();
-      const term = spellings && (spellings.get(written) ?? spellings.get(written.toLowerCase()) ?? (shouted && [...spellings.values()][0]));
+      const term = spellings && (spellings.get(written) ?? spellings.get(written.toLowerCase()) ?? (isUpper(written) && [...spellings.values()][0]));
       return term ? [{ start: unit.index, end: units[last].end, term }] : [];
     }));
   }
 }
 
-const memoryKey = (sentence) => fold(clean(plain(sentence).replace(patterns.invisible, "")));
+const memoryKey = (sentence) => clean(plain(sentence).replace(patterns.invisible, "")).replace(patterns.notRaised, fold);
+const untagged = (text) => clean(text.replace(patterns.toolTag, ""));
+const unquoted = (text) => firstMatch(patterns.quoted, text)?.[2] ?? text;
+const withoutNumbers = (text) => text.replace(patterns.number, "0");
+const formOf = (key) => withoutNumbers(unquoted(untagged(key))).toUpperCase();
+const isUpper = (text) => text === text.toUpperCase() && text !== text.toLowerCase();
+
+function adapted(source, target, sentence) {
+  if (has(patterns.toolTag, sentence)) return;
+  [source, target] = [source, target].map(untagged);
+  const quoted = firstMatch(patterns.quoted, sentence);
+  if (quoted || has(patterns.quoted, source)) [source, target, sentence] = [source, target, sentence].map(unquoted);
+  if (withoutNumbers(source) !== withoutNumbers(sentence) && !isUpper(source) && !isUpper(sentence)) return;
+  const [old, now, written] = [source, sentence, target].map((text) => text.match(patterns.number) ?? []);
+  const changes = old.map((number, place) => [number, now[place]]).filter(([a, b]) => a !== b);
+  const isOnce = (number, numbers) => numbers.filter((other) => other === number).length === 1;
+  if (changes.some((change) => change.includes("1") || !isOnce(change[0], old) || !isOnce(change[0], written))) return;
+  target = target.replace(patterns.number, (number) => new Map(changes).get(number) ?? number);
+  if (isUpper(sentence) && !isUpper(source)) target = target.toUpperCase();
+  return quoted ? quoted[1] + target + quoted[3] : target;
+}
 
 class Memory {
   constructor(pairs) {
     this.rows = new Map(pairs.map(([source, target]) => [memoryKey(source), [source, plain(target)]]));
+    this.byForm = new Map([...this.rows.keys()].map((key) => [formOf(key), key]));
   }
   get(sentence) {
-    return this.rows.get(memoryKey(sentence))?.[1];
+    const key = memoryKey(sentence);
+    if (this.rows.has(key)) return this.rows.get(key)[1];
+    const known = this.byForm.get(formOf(key));
+    return known && adapted(known, this.rows.get(known)[1], key);
   }
   near(sentence) {
     const [key, found] = [memoryKey(sentence), []];

@@ -44,6 +44,7 @@ async function searched(text, direction, beamSize, nBest) {
 
 async function withMarksOf(text, translation, direction) {
   const [sentence, byPerson] = [protect(text, direction, source, true), { confidence: 100, from_memory: true }];
+  translation = clean(withoutRepeatedMarkup(translation, text)) || translation;
   if (sentence.copied) return { words: [], parts: [[translation, -1]], ...byPerson };
   translation = clean(plain(translation));
   const [read, written] = [source.split(sentence.read), target.split(translation)].map((side) => side.slice(0, settings.mostTokens));
