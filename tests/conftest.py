@@ -106,7 +106,7 @@ def both_ways(shared_run):
     """With subwords, tags and the lexical shortcut."""
     languages = "data.source_lang=hch", "data.target_lang=tar", "data.columns=[0,1]", "data.both_ways=true"
     recipe = "experiment=fast", "tokenizer.vocab_size=320", "model.lexical=true", "model.dropout=0"
-    return shared_run("both", *languages, *recipe, "data.batch_tokens=300", "trainer.max_steps=140")
+    return shared_run("both", *languages, *recipe, "data.batch_tokens=300", "trainer.max_steps=200")
 
 
 @pytest.fixture(scope="session")

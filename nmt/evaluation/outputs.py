@@ -15,8 +15,9 @@ from nmt.corpus.pairs import Corpus
 from nmt.evaluation.pieces import joiner_for
 from nmt.evaluation.scores import LENGTH_RATIOS, Scorer, length_ratio, names_to_print, rouge, sacrebleu_scorers
 from nmt.evaluation.stored import StoredOutput
-from nmt.inference.engine import Engine, TextBatch, text_batches
-from nmt.search.decoding import force
+from nmt.inference.batching import TextBatch, text_batches
+from nmt.inference.engine import Engine, Translation, forced
+from nmt.search.decoding import Decoding
 from nmt.storage import write_csv, write_lines
 from nmt.text import PAD
 from nmt.text.tokenizers import Direction, Tokenizers
@@ -194,13 +195,16 @@ def held_out_batches(tokenizers: Tokenizers, held_out: HeldOut, width: int, devi
 def searched_outputs(engine: Engine, batch: TextBatch, search: SearchConfig) -> list[Output]:
     """Translates a batch, and computes the loss of each sentence's first reference."""
     assert batch.target is not None
-    with engine.backend.encoded(batch.source) as decoding:
-        translations = engine.spell_out(decoding, batch, engine.search(decoding, batch, search), search)
-        losses = (-force(decoding, batch.target, batch.source.shape[1])[0]).tolist()
+
+    def with_losses(decoding: Decoding, part: TextBatch) -> list[tuple[Translation, float]]:
+        translations = engine.spell_out(decoding, part, engine.search(decoding, part, search), search)
+        return [(best, -total) for (best,), (total, _) in zip(translations, forced(decoding, part), strict=True)]
+
+    results = engine.in_parts(batch, search.width, with_losses)
     token_counts = (batch.target != PAD).sum(axis=1).tolist()
     return [
         Output(row, best.text, loss, tokens, best.cut_short)
-        for row, (best,), loss, tokens in zip(batch.rows, translations, losses, token_counts, strict=True)
+        for row, (best, loss), tokens in zip(batch.rows, results, token_counts, strict=True)
     ]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nmt.config.schema import MAX_SENTENCE_TOKENS, SearchConfig
+from nmt.config.schema import SearchConfig
 from nmt.inference.checkpoint import Checkpoint
 from nmt.search.decoding import length_limits
 from nmt.text import BOS, EOS, PAD, SYMBOLS, UNK
@@ -18,29 +18,34 @@ _SENTENCES_IN_A_CALL = 64  # Ctrl-C takes effect only between two calls
 
 
 class Converted:
-    """Making one raises if CTranslate2 is missing, or does not know the model."""
+    """Making one raises if CTranslate2 is missing, does not know the model, or cannot run it on this device."""
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, precision: str | None = None) -> None:
         import ctranslate2
 
         self._tokenizers, origin = checkpoint.header.tokenizers, checkpoint.header.config.model.pretrained
         assert origin
-        self._origin, network = origin, checkpoint.build_model().network
+        self._origin = origin
+        network: Any = checkpoint.build_model().network
         if checkpoint.header.config.model.lora:
-            network = network.merge_and_unload()  # type: ignore[union-attr, operator]
+            network = network.merge_and_unload()
         self._names = _Names(self._tokenizers.sizes[1], EOS if origin.opens_with_code else origin.start)
         with tempfile.TemporaryDirectory() as folder:
             _convert(network, self._names, folder, origin.code_last)
             options = {"device_index": device.index or 0, "intra_threads": torch.get_num_threads()}
-            kind = precision or ("int8" if device.type == "cpu" else "auto")
+            kind = precision or _precision_for(network.config.model_type, device)
             self._translator = ctranslate2.Translator(
                 str(Path(folder, "model")), device.type, compute_type=kind, **options
             )
+        # It loads a GPU's libraries only at the first sentence, and may want others than torch has brought.
+        search = checkpoint.header.config.search.changed({"max_length": 2})
+        self.translate(["a"], self._tokenizers.directions[0].target, search)
 
     def translate(self, sentences: Sequence[str], to: str, search: SearchConfig) -> list[str]:
         """A translation that reaches its length limit comes back blank."""
         source, target = self._tokenizers.source, self._tokenizers.target
-        ids = [source.encode(sentence)[:MAX_SENTENCE_TOKENS] for sentence in sentences]
+        ids = [source.encode(sentence)[: self._tokenizers.most_tokens] for sentence in sentences]
+        search = self._tokenizers.limited(search)
         limits = length_limits(np.array(list(map(len, ids))), search).tolist()
         translations, by_length = [""] * len(ids), sorted(range(len(ids)), key=lambda row: len(ids[row]))
         for first in range(0, len(ids), _SENTENCES_IN_A_CALL):
@@ -69,6 +74,13 @@ class Converted:
         return [[self._names.ids[x] for x in result.hypotheses[0] if x not in opening] for result in results]
 
 
+def _precision_for(family: str, device: torch.device) -> str:
+    """Returns the type to compute in. On a GPU `auto` is fp16, whose range T5's activations exceed."""
+    if device.type == "cpu":
+        return "int8"
+    return "float32" if "t5" in family else "auto"
+
+
 class _Names:
     """What the converter asks of a tokenizer. Each token is named by its id."""
 
@@ -93,6 +105,13 @@ def _convert(network: Any, names: _Names, folder: str, code_last: bool) -> None:
 
         def load_tokenizer(self, *_: Any, **__: Any) -> Any:
             return names
+
+        def _load(self) -> Any:
+            spec = super()._load()
+            if network.config.model_type == "marian":  # its converter assumes a first row of zeros, which tuning moves
+                spec.decoder.start_from_zero_embedding = False
+                spec.config.decoder_start_token = names.tokens[names.start]
+            return spec
 
     if network.config.model_type == "marian":  # its converter drops the last row, where Marian has its padding
         network.resize_token_embeddings(len(names.tokens) + 1, mean_resizing=False)

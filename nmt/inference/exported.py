@@ -57,6 +57,9 @@ class OnnxBackend:
         state = dict(zip(self._encoded, self._encoder.run(None, {"source": source}), strict=True))
         yield OnnxDecoding(self, state, np.arange(len(source)), np.arange(len(source)))
 
+    def most_hypotheses(self, source_length: int) -> float:
+        return np.inf  # an export is small
+
     def step(self, inputs: dict[str, np.ndarray]) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
         outputs = self._step.run(None, {name: inputs[name] for name in self._read})
         return outputs[:4], dict(zip(self._carried, outputs[4:], strict=True))

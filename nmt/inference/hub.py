@@ -16,10 +16,11 @@ import torch
 from nmt.config.schema import Config, PretrainedOrigin
 from nmt.inference.checkpoint import Checkpoint, Header, Provenance
 from nmt.messages import InputError, one_line
-from nmt.model.pretrained import Pretrained, import_transformers, is_plain_setting
+from nmt.model.pretrained import Pretrained, import_transformers, is_plain_setting, most_tokens_of
 from nmt.model.registry import seeded
 from nmt.text import BOS, EOS, PAD, SYMBOLS
 from nmt.text.alphabet import Alphabet
+from nmt.text.languages import same_language
 from nmt.text.pretrained import PretrainedTokenizer
 from nmt.text.subwords import SPACE
 from nmt.text.tokenizers import Direction, Tokenizers
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 # The pieces that name a language: in NLLB, M2M-100, mBART and Marian.
 _CODE = re.compile(r"([a-z]{3}_[A-Z][a-z]{3})|__([a-z]{2,3})__|([a-z]{2})_[A-Z]{2}|>>([a-z]{2,3}(?:_\w+)?)<<")
+_OPUS_NAME = re.compile(r"opus-mt(?:-tc-\w+)?-(\w+)-(\w+)$")
 _WITHOUT_REMOTE_CODE = {"trust_remote_code": False}
 
 
@@ -45,21 +47,24 @@ def pretrained_checkpoint(
     direction: Direction,
     text: Sequence[Sequence[str]] = (),
     check_size: Callable[[ModelSize], None] | None = None,
+    as_it_is: bool = False,
 ) -> Checkpoint:
     """Fetches the model that `model.name` names, and converts it.
 
     With `text`, the vocabulary keeps only the scripts of those sides. `check_size` is called before the weights come.
+    A model that is used `as_it_is`, with no tuning, gets the directions that it has between the two languages.
     """
     name, transformers = str(config.model.name), import_transformers()
     with _explained(name):
-        settings = transformers.AutoConfig.from_pretrained(name, **_WITHOUT_REMOTE_CODE)
+        revision = getattr(transformers.utils.hub.resolve_revision(name), "resolved", None)  # a folder has none
+        settings = transformers.AutoConfig.from_pretrained(name, revision=revision, **_WITHOUT_REMOTE_CODE)
         if type(settings) not in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING or not settings.is_encoder_decoder:
             raise InputError(f"{name} is a {settings.model_type} model, and not a sequence-to-sequence translator")
-        revision = getattr(settings, "_commit_hash", None)
         hf_tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision, **_WITHOUT_REMOTE_CODE)
     rows, source, target = _tokenizers(hf_tokenizer, settings, text)
     if source.steering != "target" and not all(direction.codes):
         raise InputError(f"{name} must be told the languages: set data.source_lang and data.target_lang")
+    directions = _directions_of(name, settings, hf_tokenizer, direction) if as_it_is else (direction,)
     if check_size:
         with torch.device("meta"):
             empty = transformers.AutoModelForSeq2SeqLM.from_config(settings)
@@ -67,7 +72,10 @@ def pretrained_checkpoint(
         check_size(ModelSize(empty.num_parameters() - table[len(rows) :].numel(), len(rows) * table.size(1), settings))
     with _explained(name):
         options = {"revision": revision, "dtype": torch.float32, "attn_implementation": "eager"}
-        network = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, **options, **_WITHOUT_REMOTE_CODE).eval()
+        network, loading = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+            name, output_loading_info=True, **options, **_WITHOUT_REMOTE_CODE
+        )
+    _refuse_missing_weights(name, loading)
 
     code_last = type(hf_tokenizer).__name__ == "MBartTokenizer"
     start = network.generation_config.decoder_start_token_id
@@ -91,7 +99,7 @@ def pretrained_checkpoint(
         config,
         model=replace(config.model, pretrained=origin, tie_embeddings="all"),
         tokenizer=replace(config.tokenizer, name="pretrained", lowercase=False, joint=True, dropout=0.0),
-        data=replace(config.data, placeholders=0.0).with_languages(*direction.codes),
+        data=replace(config.data, placeholders=0.0).with_languages(*directions[0].codes),
     )
     with seeded(config.seed):  # for the adapters
         model = Pretrained(config.model, len(rows), len(rows), network).eval()
@@ -99,9 +107,30 @@ def pretrained_checkpoint(
     log.info(f"{name}: licence {origin.licence or 'not stated'}, {len(rows):,} of its {settings.vocab_size:,} pieces")
     public_name = Path(name).name if Path(name).exists() else name  # a card must hold no local path
     lineage = [{"name": public_name, "revision": revision, "licence": licence}]
-    tokenizers = Tokenizers(source, target, (), (direction,))
+    tokenizers = Tokenizers(source, target, (), directions, model_limit=most_tokens_of(origin))
     header = Header(config, tokenizers, "32-true", Provenance(lineage=lineage))
     return Checkpoint(Path(name), header, model.state_dict(), 0, 0)
+
+
+def _refuse_missing_weights(name: str, loading: dict[str, Any]) -> None:
+    """Refuses a model whose file lacks weights, which transformers would draw at random."""
+    if missing := sorted(loading["missing_keys"]):
+        others = sorted(loading["unexpected_keys"])
+        instead = f"; it has others, such as {others[0]}" if others else ""
+        raise InputError(f"{name} lacks {len(missing):,} of its weights, such as {missing[0]}{instead}")
+
+
+def _directions_of(name: str, settings: Any, hf_tokenizer: Any, wanted: Direction) -> tuple[Direction, ...]:
+    """Returns the directions between two languages that a model translates in. Marian's have one, which they name."""
+    if settings.model_type != "marian":
+        return tuple(dict.fromkeys([wanted, wanted.reversed()]))
+    in_name = _OPUS_NAME.search(Path(name).name)
+    source, target = in_name.groups() if in_name else (hf_tokenizer.source_lang or "", hf_tokenizer.target_lang or "")
+    # A side may be a family of languages, so the direction that it matches better is the one.
+    matches = {
+        x: same_language(source, x.source) + same_language(target, x.target) for x in (wanted, wanted.reversed())
+    }
+    return (max(matches, key=matches.__getitem__),)
 
 
 @contextmanager
@@ -150,7 +179,7 @@ def _tokenizers(
         steering = "both" if codes and settings.model_type != "marian" else "target"
     barred = [piece for piece in vocabulary[len(SYMBOLS) :] if piece in reserved]
     source, target = (PretrainedTokenizer(splitter, model, vocabulary, barred, steering, codes) for model in models)
-    return rows, source, target
+    return rows, source, replace(target, is_exact=True)
 
 
 def _splitter(hf_tokenizer: Any) -> tuple[str, list[str]]:

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from nmt.config.parsing import Precision, parse
 from nmt.inference.checkpoint import Checkpoint
-from nmt.inference.devices import autocast, device_type_of, resolve_precision
+from nmt.inference.devices import autocast, device_type_of, is_out_of_memory, memory_for_search, resolve_precision
 from nmt.inference.engine import Engine
 from nmt.messages import InputError, one_line
 from nmt.model.ensemble import as_one
 from nmt.model.precision import weights_cast_once
+from nmt.model.pretrained import Pretrained
 from nmt.model.protocol import Model
 from nmt.search.decoding import Candidates
 from nmt.text import EOS
@@ -78,9 +79,19 @@ class TorchBackend:
     @contextmanager
     def encoded(self, source: np.ndarray) -> Iterator[TorchDecoding]:
         precision = autocast(self.precision, self.device_type)
-        # Autocast keeps no casts under inference_mode.
-        with torch.inference_mode(False), torch.no_grad(), precision, weights_cast_once():
-            yield TorchDecoding.start(self.model, torch.from_numpy(source).to(self.device), self._unwritable)
+        try:
+            # Autocast keeps no casts under inference_mode.
+            with torch.inference_mode(False), torch.no_grad(), precision, weights_cast_once():
+                yield TorchDecoding.start(self.model, torch.from_numpy(source).to(self.device), self._unwritable)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise MemoryError from error
+            raise
+
+    def most_hypotheses(self, source_length: int) -> float:
+        large = (part for part in self.model.modules() if isinstance(part, Pretrained))
+        each = sum(model.bytes_per_hypothesis(source_length) for model in large)
+        return memory_for_search(self.device) / each if each else np.inf
 
 
 def build_engine(checkpoints: Sequence[Checkpoint], device_name: str, precision: str | None) -> Engine:

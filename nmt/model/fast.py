@@ -182,6 +182,11 @@ def _linear_map(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor]
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, laid_out, bias, "none", [], "")
 
 
+def is_plain_linear(layer: nn.Module) -> bool:
+    """Whether a layer's weights say all that it computes, so that a loss may use them in its place."""
+    return type(layer) is nn.Linear and not (layer._forward_hooks or layer._forward_pre_hooks)
+
+
 class CrossEntropy(Function):
     """The summed cross-entropy of an output layer, with its gradient in the same pass, so that no logits are kept.
 

@@ -4,19 +4,21 @@ Its rows are in the order of nmt's ids. The source's first column names the lang
 """
 
 import json
+import os
 import sys
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from nmt.config.schema import ModelConfig
+from nmt.config.schema import ModelConfig, PretrainedOrigin
 from nmt.messages import InputError, extra
 from nmt.model.protocol import Model, Step
 from nmt.text import EOS, PAD
 
 
 def import_transformers() -> Any:
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # or .bin weights would be fetched twice
     with extra("finetune", "A pretrained model"):
         import transformers
     transformers.logging.set_verbosity_error()
@@ -31,6 +33,12 @@ def network_config(stored: str, **changes: Any) -> Any:
     config = import_transformers().AutoConfig.for_model(**values)
     config.update({name: value for name, value in changes.items() if hasattr(config, name)})
     return config
+
+
+def most_tokens_of(origin: PretrainedOrigin) -> int | None:
+    """Returns the most tokens in a sentence, for a model with a table of positions. Codes, tags and EOS take four."""
+    positions = json.loads(origin.config).get("max_position_embeddings")
+    return positions and positions - 4
 
 
 def is_plain_setting(name: str) -> bool:
@@ -115,6 +123,13 @@ class Pretrained(Model):
         attention = torch.stack(decoded.cross_attentions)[:, :, :, -1].mean(dim=(0, 2))
         attention = attention.roll(1, dims=1) if self.origin.code_last else attention
         return Step(decoded.last_hidden_state[:, -1], nn.functional.pad(attention, (1, 0)), state._replace(cache=kept))
+
+    def bytes_per_hypothesis(self, source_length: int) -> int:
+        """Estimates a search's memory, for a translation twice as long as its source. A step copies what it keeps."""
+        settings = self.network.config
+        layers = getattr(settings, "decoder_layers", None) or getattr(settings, "num_decoder_layers", None)
+        keys_and_values = 2 * (layers or settings.num_hidden_layers) * settings.hidden_size * 3 * source_length
+        return 4 * 2 * (keys_and_values + settings.hidden_size * source_length + 2 * settings.vocab_size)
 
     def _decoded(self, read: Tensor, state: State, **options: Any) -> Any:
         decoder = self.network.get_decoder()

@@ -1,4 +1,4 @@
-"""The one rule for a translation that loops: it repeats a run of tokens more often than its original repeats any two.
+"""How often a translation may repeat itself: as often as its original repeats any two tokens.
 
 Pairs of tokens set the allowance, since a phrase is often shorter in one language than in the other.
 """
@@ -19,5 +19,8 @@ def allowed_repeats(original: Sequence[Hashable]) -> int:
 
 
 def loops(translation: Sequence[str], *originals: Sequence[str]) -> bool:
-    """Whether a translation repeats three words more often than its source, or each of its references, allows."""
-    return most_repeats(translation, 3) > max(map(allowed_repeats, originals))
+    """Whether a finished translation loops, beside its source or each of its references.
+
+    It may say any three words once more than they allow, since one language spells out what another leaves out.
+    """
+    return most_repeats(translation, 3) > max(map(allowed_repeats, originals)) + 1

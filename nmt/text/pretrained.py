@@ -1,19 +1,20 @@
 """A pretrained model's tokenizer, as plain data and with nmt's ids. It needs no transformers."""
 
 import base64
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Self
 
 import regex
 import sentencepiece
-from langcodes import tag_distance, tag_is_valid
 
 from nmt.config.schema import TokenizerConfig
 from nmt.messages import InputError, extra
 from nmt.text import BOS, PAD, SYMBOLS, UNK
-from nmt.text.languages import closest, name_of, script_of
+from nmt.text.languages import closest, name_of
 from nmt.text.subwords import BYTES, SPACE, SubwordTokenizer, spelt
 
 _LONGEST_PIECE = 16
@@ -31,6 +32,7 @@ class PretrainedTokenizer:
     steering: str  # how a direction is named: by a prompt, or by the target's code, or by both codes
     codes: dict[str, str]  # each language's piece
     related: dict[str, str] = field(default_factory=dict)  # for each piece of a new language, the one that it starts as
+    is_exact: bool = False  # for the target: whether to keep the characters that the model's own rules would rewrite
 
     name = "pretrained"
     lowercase = False
@@ -45,7 +47,7 @@ class PretrainedTokenizer:
 
     def split(self, text: str) -> list[str]:
         pieces = self._own_pieces(text)
-        if all(piece in self._ids for piece in pieces):
+        if self._can_spell(pieces, text):
             return pieces
         return [piece for word in text.split() for piece in self._pieces_of_word(word)]
 
@@ -58,7 +60,7 @@ class PretrainedTokenizer:
         return spelt(tokens).removeprefix(" ")
 
     def steering_ids(self, source: str, target: str) -> list[int]:
-        """The target's code, which the decoder reads, or else PAD; and then what the encoder reads first."""
+        """Returns the target's code, which the decoder reads, or else PAD; and then what the encoder reads first."""
         if self.steering == "prompt":
             space = " " if self.splitter == "bytes" else ""  # the others' pieces bring their own
             return [PAD, *self.encode(prompt_for(source, target) + space)]
@@ -70,7 +72,7 @@ class PretrainedTokenizer:
         return replace(self, vocabulary=list(dict.fromkeys([*self.vocabulary, *pieces])))
 
     def missing_pieces(self, sentences: Sequence[str]) -> list[str]:
-        """Each character that it lacks and, where there is much of such text, subwords of those."""
+        """Returns each character that it lacks and, where there is much of such text, subwords of those."""
         words = [word for sentence in sentences for word in sentence.split()]
         lacking = {word for word in set(words) if UNK in self.encode(word)}
         characters = {character for word in lacking for character in word} - self._ids.keys()
@@ -82,40 +84,26 @@ class PretrainedTokenizer:
             learnt = SubwordTokenizer.train(words, config).vocabulary[len(SYMBOLS) :]
         return sorted(characters) + [piece for piece in learnt if piece not in BYTES and characters & set(piece)]
 
-    def with_languages(self, languages: Iterable[str], related: dict[str, str]) -> Self:
-        """A new code starts as that of the language which the user calls `related`, or else of the nearest one."""
-        new = [language for language in dict.fromkeys(languages) if self.codes and not self._code(language)]
-        pieces = {language: f"<{language}>" for language in new}
-        starts = {pieces[x]: self.vocabulary[self._code_id(related.get(x) or self._nearest(x))] for x in new}
-        grown = self.with_pieces(pieces.values())
-        return replace(
-            grown, reserved=[*self.reserved, *starts], codes=self.codes | pieces, related=self.related | starts
-        )
+    def with_codes(self, codes: dict[str, str], starts: dict[str, str]) -> Self:
+        """Sets these languages' pieces. `starts` has, for each new one, the piece that it starts as."""
+        reserved, related = [*self.reserved, *starts], self.related | starts
+        return replace(self.with_pieces(starts), reserved=reserved, codes=self.codes | codes, related=related)
 
     def spelling(self, piece: str) -> list[int]:
-        """The pieces whose mean a new one starts as."""
-        return [self._all_ids[self.related[piece]]] if piece in self.related else []
+        """Returns the pieces whose mean a new one starts as: a near language's code, or plainer characters."""
+        if piece in self.related:
+            return [self._all_ids[self.related[piece]]]
+        pieces = self._longest_pieces("".join(map(_plainer, piece)))
+        return [self._ids[x] for x in pieces] if all(x in self._ids for x in pieces) else []
 
     def state(self) -> dict[str, Any]:
         return {"name": self.name} | asdict(self)
 
-    def _code(self, language: str) -> str | None:
-        matching = closest(language, {piece: code for code, piece in self.codes.items()})
-        return self.codes.get(language) or next(iter(matching), None)
-
     def _code_id(self, language: str) -> int:
-        if not (piece := self._code(language)):
+        matching = closest(language, {piece: code for code, piece in self.codes.items()})
+        if not (piece := self.codes.get(language) or next(iter(matching), None)):
             raise InputError(f"The pretrained model has no code for {name_of(language)}; fine-tuning gives it one")
         return self._all_ids[piece]
-
-    def _nearest(self, language: str) -> str:
-        """By Unicode's table of which languages' speakers read which others, and then by the script."""
-
-        def distance(code: str) -> tuple[int, bool, bool]:
-            steps = tag_distance(language, code) if tag_is_valid(language) and tag_is_valid(code) else 1000
-            return min(steps, 80), script_of(code) != script_of(language), not code.startswith("en")
-
-        return min(self.codes, key=distance)
 
     @cached_property
     def _all_ids(self) -> dict[str, int]:
@@ -144,11 +132,25 @@ class PretrainedTokenizer:
             return self._library.encode(text, out_type=str)
         return list(map(self._library.id_to_token, self._library.encode(text, add_special_tokens=False).ids))
 
+    def _can_spell(self, pieces: list[str], text: str) -> bool:
+        return all(piece in self._ids for piece in pieces) and (not self.is_exact or self.join(pieces) == text)
+
     def _pieces_of_word(self, word: str) -> list[str]:
-        pieces = self._own_pieces(word)
-        if all(piece in self._ids for piece in pieces):
+        if self._can_spell(pieces := self._own_pieces(word), word):
             return pieces
-        pieces, rest = [], SPACE + word
+        if not self.is_exact:
+            return self._longest_pieces(SPACE + word)
+        # A whole sentence of Chinese or Thai is one word, so the stretches between odd characters keep their pieces.
+        pieces = []
+        for _, characters in groupby(word, lambda x: self._can_spell(self._own_pieces(x), x)):
+            stretch = "".join(characters)
+            if not self._can_spell(own := self._own_pieces(stretch), stretch):
+                own = self._longest_pieces(SPACE + stretch)
+            pieces += self._longest_pieces(own[0].removeprefix(SPACE)) + own[1:] if pieces else own
+        return pieces
+
+    def _longest_pieces(self, rest: str) -> list[str]:
+        pieces = []
         while rest:
             size = next((size for size in range(min(len(rest), _LONGEST_PIECE), 0, -1) if rest[:size] in self._ids), 1)
             pieces.append(rest[:size])
@@ -156,7 +158,14 @@ class PretrainedTokenizer:
         return pieces
 
 
+def _plainer(character: str) -> str:
+    """Returns the ASCII kin of a typographic mark, and the usual form of a wide, raised or joined character."""
+    if regex.match(r"\p{Quotation_Mark}|ʼ", character):
+        return "'" if regex.search("SINGLE|APOSTROPHE", unicodedata.name(character)) else '"'
+    return "-" if regex.match(r"\p{Dash}", character) else unicodedata.normalize("NFKC", character)
+
+
 def prompt_for(source: str, target: str) -> str:
-    """As T5 was trained with."""
+    """Returns the words with which T5 was trained to translate."""
     names = (regex.sub(r" \(.*", "", name_of(language)) for language in (source, target))
     return "translate {} to {}:".format(*names)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nmt.config.schema import TokenizerConfig, as_list
+from nmt.config.schema import MAX_SENTENCE_TOKENS, SearchConfig, TokenizerConfig, as_list
 from nmt.messages import InputError
 from nmt.text import EOS, PAD, SYMBOLS, UNK
 from nmt.text.alphabet import APOSTROPHES, NUMBER_OR_SIGN, QUOTES, Alphabet
@@ -61,6 +61,7 @@ class Tokenizers:
     tags: tuple[str, ...] = ()
     directions: tuple[Direction, ...] = (Direction(),)  # the main one first
     alphabets: dict[str, Alphabet] = field(default_factory=dict)  # of the sources, by the language written
+    model_limit: int | None = None  # the most tokens that a pretrained model can read or write; it is not stored
 
     @classmethod
     def train(
@@ -146,6 +147,15 @@ class Tokenizers:
     def sizes(self) -> tuple[int, int]:
         """The sizes of the two vocabularies. Both count the tags, so that one table can serve both sides."""
         return len(self.source.vocabulary) + len(self.tags), len(self.target.vocabulary) + len(self.tags)
+
+    @property
+    def most_tokens(self) -> int:
+        """The most tokens of a sentence that the model is given."""
+        return min(self.model_limit or MAX_SENTENCE_TOKENS, MAX_SENTENCE_TOKENS)
+
+    def limited(self, search: SearchConfig) -> SearchConfig:
+        """Returns the search with a length limit that the model can reach."""
+        return replace(search, max_length=min(search.max_length, self.model_limit)) if self.model_limit else search
 
     @property
     def unwritable(self) -> tuple[int, ...]:

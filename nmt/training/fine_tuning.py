@@ -12,7 +12,7 @@ from nmt.config.schema import Config
 from nmt.corpus.dataset import Dataset
 from nmt.experiments.leases import free_memory
 from nmt.inference.checkpoint import Checkpoint
-from nmt.inference.devices import trains_on_gpu
+from nmt.inference.devices import memory_for_search, trains_on_gpu
 from nmt.inference.hub import ModelSize, pretrained_checkpoint
 from nmt.messages import InputError
 from nmt.model.registry import build_model
@@ -23,7 +23,7 @@ from nmt.training.vocabulary import SIDES, PretrainedOptions
 log = logging.getLogger(__name__)
 
 _LARGEST_AUTO_BATCH = 3000  # tokens
-_VALUES_IN_A_LAYER = 50  # for each token, in widths
+_VALUES_IN_A_LAYER = {"cpu": 50, "cuda": 15}  # for each token, in widths of 4 bytes; a GPU keeps most in 2
 _LIBRARIES = 2**30  # bytes
 
 
@@ -37,23 +37,27 @@ def fetched(draft: Config, dataset: Dataset) -> Checkpoint:
 def _check_memory(draft: Config, size: ModelSize) -> None:
     """Refuses a model whose training would not fit in memory.
 
-    A trained weight has a gradient and AdamW's two averages. A step keeps each layer's output for each token.
+    A trained weight has a gradient and AdamW's two averages. A step keeps each layer's output for each token, and a
+    validation its search. A GPU that runs out says so, and is refused only if the weights alone are too much.
     """
-    settings, on_gpu = size.settings, trains_on_gpu(draft)
+    settings, device = size.settings, torch.device("cuda" if trains_on_gpu(draft) else "cpu")
     trained = size.in_tables if draft.model.lora else size.parameters
     layers, width = 2 * settings.num_hidden_layers, settings.hidden_size
     batch_tokens = _LARGEST_AUTO_BATCH if draft.data.batch_tokens == AUTO else draft.data.batch_tokens
     tokens = (batch_tokens or 30 * draft.data.batch_size) * (2 if draft.loss.rdrop else 1)
-    in_a_step = tokens * (layers * width * _VALUES_IN_A_LAYER + 4 * size.in_tables / width)
-    # Saving copies the trained weights and their averages on the host.
-    needed = 4 * (2 * size.parameters + (3 if on_gpu else 6) * trained + in_a_step) + _LIBRARIES
-    present = torch.cuda.get_device_properties(0).total_memory if on_gpu else free_memory()
+    in_a_step = 4 * tokens * (layers * width * _VALUES_IN_A_LAYER[device.type] + 4 * size.in_tables / width)
+    weights = 4 * (size.parameters + 3 * trained) + _LIBRARIES
+    passing = max(in_a_step, memory_for_search(device))
+    if device.type == "cuda":
+        needed, least, present = weights + passing, weights, torch.cuda.get_device_properties(0).total_memory
+    else:  # saving copies all of those
+        needed = least = 2 * weights - _LIBRARIES + passing
+        present = free_memory()
     message = f"Training {size.parameters / 1e6:,.0f} M parameters needs about {needed / 2**30:.1f} GiB"
-    if needed > present:
-        remedy = "a lower data.batch_tokens" if draft.model.lora else "model.lora=16"
-        cause = f"{message}, and there are {present / 2**30:.1f}"
-        raise InputError(cause, key="model.name", remedy=f"try {remedy}, or a smaller model.name")
-    log.info(f"{message} of {'the GPU' if on_gpu else 'memory'}")
+    if least > present:
+        remedy = "a smaller model.name" if draft.model.lora else "model.lora=16, or a smaller model.name"
+        raise InputError(f"{message}, and there are {present / 2**30:.1f}", key="model.name", remedy=f"try {remedy}")
+    log.info(f"{message} of {'the GPU' if device.type == 'cuda' else 'memory'}")
 
 
 def grown(parent: Checkpoint, tokenizers: Tokenizers, seed: int) -> Checkpoint:

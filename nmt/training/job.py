@@ -11,6 +11,7 @@ from nmt.corpus.files import file_holding
 from nmt.experiments.inputs import changed_inputs, data_checksums, record_code, users_files
 from nmt.experiments.resuming import resume_command
 from nmt.experiments.runs import Job, is_first_rank
+from nmt.inference.devices import is_out_of_memory
 from nmt.messages import InputError, Stopped, command, log_to_file, log_to_terminal, short_path
 from nmt.model.registry import plugin_files
 from nmt.training.checks import check_settings
@@ -69,8 +70,7 @@ def _train(job: Job, stages: Stages) -> Run | None:
         log.debug("The run failed", exc_info=True)
         with suppress(InputError):  # the disk may be the cause
             folder.update_status(state="failed", error=describe(error))
-        # torch has no class of error for a CPU's memory.
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        if is_out_of_memory(error):
             remedy = "try a lower data.batch_tokens, or a smaller model"
             raise InputError("There is too little memory", key="data.batch_tokens", remedy=remedy) from error
         if isinstance(error, OSError) and not error.filename:  # as from TensorBoard's event file

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from nmt.config.resolve import keys_left_to_the_corpus, resolve
-from nmt.config.schema import MAX_SENTENCE_TOKENS, Config, DataConfig
+from nmt.config.schema import Config, DataConfig
 from nmt.corpus.aligner import likely_sources
 from nmt.corpus.dataset import Dataset, measure
 from nmt.corpus.mixture import Part, epoch_sizes, reverse_name, score_groups, with_derived_parts
@@ -139,7 +139,8 @@ def _training_pairs(config: Config, parts: list[Part], tokenizers: Tokenizers) -
     )
     targets = Sequences.of(target.encode(text) for part in parts for text in part.corpus.targets)
     sizes = [len(part.corpus) for part in parts]
-    fitting = _within_limits(config.data, sources.lengths - np.repeat(list(map(len, tags)), sizes), targets.lengths)
+    untagged = sources.lengths - np.repeat(list(map(len, tags)), sizes)
+    fitting = _within_limits(config.data, tokenizers.most_tokens, untagged, targets.lengths)
     rows_by_part = np.split(fitting, fitting.searchsorted(np.cumsum(sizes)[:-1]))
     if not len(rows_by_part[0]):
         raise InputError("No training pair is within data.max_source_tokens and data.max_target_tokens")
@@ -156,10 +157,10 @@ def _training_pairs(config: Config, parts: list[Part], tokenizers: Tokenizers) -
     return pairs
 
 
-def _within_limits(config: DataConfig, source_lengths: np.ndarray, target_lengths: np.ndarray) -> np.ndarray:
+def _within_limits(config: DataConfig, most: int, source_lengths: np.ndarray, target_lengths: np.ndarray) -> np.ndarray:
     """Returns the rows that are short enough. The lengths count EOS, and the limits do not."""
-    most_source = min(config.max_source_tokens or MAX_SENTENCE_TOKENS, MAX_SENTENCE_TOKENS)
-    most_target = min(config.max_target_tokens or MAX_SENTENCE_TOKENS, MAX_SENTENCE_TOKENS)
+    most_source = min(config.max_source_tokens or most, most)
+    most_target = min(config.max_target_tokens or most, most)
     rows = np.flatnonzero((source_lengths - 1 <= most_source) & (target_lengths - 1 <= most_target))
     if len(rows) and (dropped := len(source_lengths) - len(rows)):
         pairs = counted(dropped, "training pair")

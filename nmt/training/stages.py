@@ -72,7 +72,9 @@ class Stages:
     def _teacher(self) -> Models:
         if not self._job.config.teacher:
             return load_models([self._job.folder.first_stage.best])
-        return load_named_models(as_list(self._job.config.teacher), self._paired.direction)
+        direction, train = self._paired.direction, self._paired.splits.train
+        text = {direction.source: train.sources, direction.target: train.targets}
+        return load_named_models(as_list(self._job.config.teacher), direction, text)
 
     @property
     def _direction(self) -> Direction:

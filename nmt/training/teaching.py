@@ -80,8 +80,11 @@ class SyntheticCorpus:
         for direction in teacher.tokenizers.directions:
             if all(map(same_language, direction, wanted)) or (not self.is_backward and not any(direction.codes)):
                 return direction
-        remedy = "; train it with data.both_ways=true" if self.is_backward else ""
-        raise InputError(f"data.extra.{self.name} needs a teacher that translates {' -> '.join(wanted)}{remedy}")
+        own = ", ".join(" -> ".join(direction) for direction in teacher.tokenizers.directions)
+        remedy = "; train it with data.both_ways=true" if self.is_backward and teacher.split else ""
+        raise InputError(
+            f"data.extra.{self.name} needs a teacher that translates {' -> '.join(wanted)}, not {own}{remedy}"
+        )
 
     def make(self, teacher: "Teacher", direction: Direction, shared_folder: str | None) -> None:
         """Has the teacher translate the text, and writes the pairs that neither loop nor are cut off."""

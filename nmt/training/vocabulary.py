@@ -1,6 +1,7 @@
 """A run's tokenizers: learnt from its corpora, or a parent's, extended so that they can write the new text."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from nmt.config.parsing import Flag
@@ -8,6 +9,7 @@ from nmt.config.schema import Config
 from nmt.corpus.mixture import Part
 from nmt.messages import counted
 from nmt.text.alphabet import Alphabet
+from nmt.text.language_codes import with_language_codes
 from nmt.text.pretrained import PretrainedTokenizer
 from nmt.text.tokenizers import Tokenizers
 
@@ -74,13 +76,14 @@ def _pretrained_extended(old: Tokenizers, config: Config, parts: list[Part]) -> 
     """Adds codes for the languages that a pretrained model lacks, and pieces for the characters."""
     source, target, related = old.source, old.target, config.model.read_options(PretrainedOptions).related
     assert isinstance(source, PretrainedTokenizer) and isinstance(target, PretrainedTokenizer)
-    directions, corpora = [part.direction for part in parts], [part.corpus for part in parts if not part.derived]
-    languages = [x.target for x in directions] + [x.source for x in directions if source.steering == "both"]
+    corpora = [part for part in parts if not part.derived or part.direction != parts[0].direction]
+    text: dict[str, Sequence[str]] = {}
+    for part in reversed(corpora):  # so that the main corpus has the last word
+        text |= {part.direction.source: part.corpus.sources, part.direction.target: part.corpus.targets}
     pieces = []
     if config.tokenizer.extend:
-        pieces = source.missing_pieces([text for corpus in corpora for text in corpus.sources])
-        pieces += target.missing_pieces([text for corpus in corpora for text in corpus.targets])
-    new_source, new_target = (side.with_languages(languages, related).with_pieces(pieces) for side in (source, target))
-    for piece in new_source.related.keys() - source.related.keys():
-        log.info(f"The new language code {piece} starts as {new_source.related[piece]} (model.options.related)")
-    return replace(old, source=new_source, target=new_target)
+        pieces = source.missing_pieces([sentence for part in corpora for sentence in part.corpus.sources])
+        pieces += target.missing_pieces([sentence for part in corpora for sentence in part.corpus.targets])
+    directions = tuple(dict.fromkeys(part.direction for part in parts))
+    new = replace(old, source=source.with_pieces(pieces), target=target.with_pieces(pieces), directions=directions)
+    return with_language_codes(new, text, related)

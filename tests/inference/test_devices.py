@@ -2,8 +2,11 @@
 
 import builtins
 import importlib
+import re
 import signal
 import sys
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,11 +17,12 @@ from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from nmt import InputError, Translator
 from nmt.config.schema import LossConfig
 from nmt.experiments.runs import is_first_rank
 from nmt.inference import torch_backend
 from nmt.inference.checkpoint import load_checkpoint
-from nmt.inference.devices import note_on_unused_gpu
+from nmt.inference.devices import device_type_of, note_on_unused_gpu, refuse_unusable_gpu
 from nmt.model import recurrent
 from nmt.model.ensemble import as_one
 from nmt.model.recurrent import run_unpacked
@@ -135,6 +139,46 @@ def test_auto_says_why_it_leaves_apples_gpu_alone(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert "trainer.accelerator=mps" in note_on_unused_gpu("auto") and not note_on_unused_gpu("cpu")
+
+
+@pytest.mark.parametrize(
+    "answer, cuda, is_available, advice",
+    [
+        ("NVIDIA GeForce RTX 4060, 581.15, 8.9", None, False, "CPU build.*whl/cu130$"),
+        ("NVIDIA A100, 535.104.05, 8.0", "13.0", False, "CUDA 13.0.*driver 535.104.05.*whl/cu126$"),
+        ("Tesla V100, 580.65, 7.0", "13.0", True, "Tesla V100.*whl/cu126$"),
+        ("Tesla K80, 470.1, 3.7", "13.0", False, "too old"),
+        ("NVIDIA-SMI has failed", "13.0", False, "newest NVIDIA driver"),
+    ],
+)
+def test_a_gpu_that_torch_cannot_use_is_named_with_what_to_install(monkeypatch, answer, cuda, is_available, advice):
+    Path("nvidia-smi").write_text(f"#!/bin/sh\necho '{answer}'\n")
+    Path("nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: is_available)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7, 0))
+    assert device_type_of("auto") == "cpu" and re.search(advice, note_on_unused_gpu("auto"))
+    with pytest.raises(InputError, match=advice):
+        refuse_unusable_gpu("gpu")
+
+
+def test_a_batch_is_halved_until_it_fits_in_memory(trained, monkeypatch):
+    translator, sentences = Translator.load(trained), ["ba ca da", "fa ga", "ha", "la ma ba ca", "da da"]
+    expected, start = translator.translate(sentences), translator._engine.backend.model.start
+
+    def start_within(most, source):
+        if len(source) > most:
+            raise torch.OutOfMemoryError
+        return start(source)
+
+    monkeypatch.setattr(translator._engine.backend.model, "start", partial(start_within, 2))
+    assert translator.translate(sentences) == expected and len(translator.score(sentences, expected)) == 5
+    monkeypatch.setattr(translator._engine.backend.model, "start", partial(start_within, 0))
+    with pytest.raises(InputError, match="too little memory"):
+        translator.translate(sentences)
 
 
 def test_srun_may_start_one_torchrun_on_each_node(monkeypatch):

@@ -49,7 +49,7 @@ def test_attention_lines_up_with_the_tokens_even_after_an_unknown_word(translato
 
 def test_an_unknown_word_becomes_the_source_word_it_attends_to(translator):
     with torch.no_grad():
-        translator._engine.backend.models[0].decoder.output.bias[UNK] = 1000
+        translator._engine.backend.model.decoder.output.bias[UNK] = 1000
     assert translator.translate(["ba zork ca"], replace_unknown=False, max_length=2) == ["<unk> <unk>"]
     ((best,),) = translator.translate_n_best(["ba zork ca"], attention=True)
     assert best.tokens[:-1] == [best.source_tokens[row[:-1].argmax()] for row in best.attention[:-1]]

@@ -68,7 +68,7 @@ def test_the_manuals_attention_function_from_an_installed_package(corpus):
     exec(ATTENTION, {"__name__": "notebook"})
     train("run", corpus, "model.attention=cosine", "trainer.max_epochs=1")
     translator = Translator.load("run", beam_size=2)
-    assert translator._engine.backend.models[0].decoder.attention.temperature.item() != 5
+    assert translator._engine.backend.model.decoder.attention.temperature.item() != 5
     result = finish(start("translate", "run", "ba ca", "--beam", 2, env={"PYTHONPATH": os.path.abspath("site")}))
     assert result.out.split("\n") == [*translator.translate(["ba ca"]), ""] and result.out.strip()
 

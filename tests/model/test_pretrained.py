@@ -2,24 +2,35 @@
 
 import io
 import json
+import shutil
 import socket
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import sentencepiece
 import torch
 import transformers as hf
+from safetensors.torch import load_file, save_file
 
-from nmt import Translator
+from nmt import InputError, Translator
 from nmt.corpus.downloads import DEMO
+from nmt.evaluation.named_models import load_named_models
+from nmt.inference import hub
+from nmt.inference.checkpoint import Header
 from nmt.inference.converted import Converted
-from nmt.inference.hub import pretrained_checkpoint
-from nmt.inference.loading import load_models
-from nmt.inference.torch_backend import build_engine
+from nmt.inference.hub import ModelSize, pretrained_checkpoint
+from nmt.inference.loading import load_models, models_of
+from nmt.inference.torch_backend import TorchBackend, build_engine
+from nmt.model.pretrained import Pretrained
 from nmt.text import EOS, SYMBOLS
+from nmt.text.language_codes import with_language_codes
 from nmt.text.tokenizers import Direction
+from nmt.training import fine_tuning
+from nmt.training.teaching import Teacher
 from tests.support import call, config_of, finish, lines_of, read_json, start, train, write_pairs
 
 SOURCES, TARGET = ["Il gatto è nero.", "La ragazza vede un cane grande e una sedia."], "The cat is black."
@@ -94,6 +105,8 @@ def saved(tmp_path_factory):
         model = hf.AutoModelForSeq2SeqLM.from_config(config)
         if family in ("mt5", "byt5"):
             model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight))
+        if family == "marian":  # as after tuning, which moves the row that its decoder starts from
+            model.get_input_embeddings().weight.data[tokenizer.pad_token_id] = 1
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
         (folder / "README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
@@ -244,6 +257,103 @@ def test_a_tuned_model_stands_alone_and_teaches_a_student_whose_card_names_its_l
     assert [model["licence"] for model in load_models(["export"]).lineage] == ["cc-by-nc-4.0"]  # for its own students
 
 
+def test_missing_weights_are_named(saved):
+    shutil.copytree(saved("t5"), "compiled")
+    weights = {f"_orig_mod.{name}": x.clone() for name, x in load_file("compiled/model.safetensors").items()}
+    save_file(weights, "compiled/model.safetensors", {"format": "pt"})
+    with pytest.raises(InputError, match=r"lacks \d+ of its weights, such as decoder.*such as _orig_mod"):
+        checkpoint_of("compiled")
+
+
+@pytest.mark.parametrize("family", ["marian", "m2m", "byt5"])
+def test_the_target_keeps_its_characters_and_a_new_mark_starts_from_its_kin(saved, family):
+    sentences = ["The cat，the 1º dog² is ﬁne.", "می\u200cخواهم น้ำ", "“the cat’s” – the…cat"]
+    old = checkpoint_of(saved(family)).header.tokenizers.target
+    new = old.with_pieces(old.missing_pieces(sentences))
+    assert [new.join([new.vocabulary[x] for x in new.encode(sentence)]) for sentence in sentences] == sentences
+    if family != "byt5":
+        assert new.split("cat，")[:-1] == old.split("cat")
+        assert [old.vocabulary[x] for x in old.spelling("．") + old.spelling("ﬁ")] == [".", "f", "i"]
+        with_ascii = old.with_pieces("'\"-")
+        assert [with_ascii.vocabulary[x] for mark in "’«–" for x in with_ascii.spelling(mark)] == ["'", '"', "-"]
+
+
+@pytest.mark.parametrize(
+    "language, text, code",
+    [
+        *(("no", "", "nob_Latn"), ("prs", "", "prs_Arab"), ("fa", "", "pes_Arab"), ("tw", "", "twi_Latn")),
+        *(("zh", "這是一隻貓", "zho_Hant"), ("zh", "这是一只猫", "zho_Hans"), ("zh-TW", "", "zho_Hant")),
+        *(("sr", "Ово је мачка", "srp_Cyrl"), ("sr", "Ovo je mačka", "<sr>"), ("sr-Latn", "", "<sr-Latn>")),
+        *(("ar", "", "arb_Arab"), ("ko", "고양이", "kor_Hang"), ("ja", "猫です", "jpn_Jpan"), ("sw", "", "swh_Latn")),
+    ],
+)
+def test_a_language_gets_nllbs_code_for_it_and_its_script(saved, caplog, language, text, code):
+    tokenizers = checkpoint_of(saved("nllb")).header.tokenizers
+    with caplog.at_level("INFO", "nmt"):
+        source = with_language_codes(tokenizers, {language: [text]}, {}).source
+    assert source.vocabulary[source.steering_ids(language, "en")[1]] == code and code in caplog.text
+
+
+def test_marian_stays_within_its_positions_and_its_direction(saved):
+    shutil.copytree(saved("marian"), "opus-mt-en-it")
+    settings = read_json("opus-mt-en-it/config.json") | {"max_position_embeddings": 24}
+    Path("opus-mt-en-it/config.json").write_text(json.dumps(settings))
+    checkpoint = checkpoint_of("opus-mt-en-it")
+    checkpoint = replace(checkpoint, header=Header.from_state(checkpoint.header.state()))
+    engine, search, long = (
+        build_engine([checkpoint], "cpu", None),
+        checkpoint.header.config.search,
+        " ".join(SOURCES * 9),
+    )
+    ((best,),) = engine.translate_all([long], search)
+    assert len(best.source_tokens) == 21 and len(best.tokens) <= 21
+    assert len(Converted(checkpoint, torch.device("cpu")).translate([long], "en", search)) == 1
+    assert load_named_models(["opus-mt-en-it"], Direction("fr", "en")).tokenizers.directions == (("en", "fr"),)
+    both = load_named_models([str(saved("nllb"))], Direction("it", "en")).tokenizers.directions
+    assert both == (("it", "en"), ("en", "it"))
+
+
+def test_a_search_with_nllbs_sizes_keeps_within_its_share_of_a_gpu(saved, monkeypatch):
+    sizes = {"d_model": 1024, "encoder_layers": 12, "decoder_layers": 12, "encoder_ffn_dim": 4096}
+    config = checkpoint_of(saved("nllb")).header.config.model
+    origin = replace(config.pretrained, config=json.dumps(json.loads(config.pretrained.config) | sizes))
+    with torch.device("meta"):
+        model = Pretrained(replace(config, pretrained=origin), 256_206, 256_206)
+    monkeypatch.setattr("nmt.inference.torch_backend.memory_for_search", lambda _: 2 * 2**30)  # an eighth of 16 GiB
+    hypotheses = TorchBackend(model, checkpoint_of(saved("nllb")).header.tokenizers, "32-true").most_hypotheses(32)
+    cache = 12 * 2 * 1024 * (32 + 64) * 4  # layers, keys and values, width, positions, bytes
+    assert 2**29 < hypotheses * (cache + 256_206 * 4) < 2**30  # a step holds the old and the new
+
+
+def test_nllb_is_refused_on_a_gpu_only_where_its_weights_cannot_fit(monkeypatch):
+    size = ModelSize(615_000_000, 256_206 * 1024, hf.M2M100Config())
+    monkeypatch.setattr(fine_tuning, "trains_on_gpu", lambda _: True)
+    for gibibytes, lora, fits in ((16, 0, True), (8, 0, False), (8, 16, True), (4, 16, False)):
+        card = SimpleNamespace(total_memory=gibibytes * 2**30)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _, card=card: card)
+        with nullcontext() if fits else pytest.raises(InputError, match="needs about"):
+            fine_tuning._check_memory(config_of("experiment=finetune", f"model.lora={lora}"), size)
+
+
+def test_a_teacher_falls_back_on_torch_if_ctranslate2_fails_at_its_first_sentence(saved, monkeypatch):
+    asked = []
+
+    class WithoutCublas:
+        def __init__(self, *_, compute_type, **__):
+            asked.append(compute_type)
+
+        def translate_batch(self, *_, **__):
+            raise RuntimeError("Library libcublas.so.12 is not found or cannot be loaded")
+
+    monkeypatch.setattr("ctranslate2.Translator", WithoutCublas)
+    checkpoint = checkpoint_of(saved("t5"))
+    with pytest.raises(RuntimeError, match="cublas"):
+        Converted(checkpoint, torch.device("cuda"))
+    assert asked == ["float32"]
+    teacher = Teacher(models_of([checkpoint]), config_of("trainer.accelerator=cpu"))
+    assert len(teacher.translate(SOURCES, "en", checkpoint.header.config.search.changed({"max_length": 4}))) == 2
+
+
 def test_what_cannot_be_tuned_gets_one_line(saved, corpus, monkeypatch):
     def error(name, *more):
         languages = "data.source_lang=hch", "data.target_lang=tar", "data.columns=[0,1]"
@@ -267,6 +377,7 @@ def test_what_cannot_be_tuned_gets_one_line(saved, corpus, monkeypatch):
 
 @pytest.mark.heavy
 def test_t5_small_translates_as_it_comes_and_a_missing_network_gets_one_line():
+    assert len(checkpoint_of("google-t5/t5-small").header.config.model.pretrained.revision) == 40
     write_pairs(Path("test.tsv"), [("The house is wonderful.", "Das Haus ist wunderbar.")])
     data = "data.test=test.tsv", "data.columns=[0,1]", "data.source_lang=en", "data.target_lang=de", "hydra.run.dir=out"
     assert call("evaluate", "checkpoint=google-t5/t5-small", *data).code == 0
@@ -275,3 +386,14 @@ def test_t5_small_translates_as_it_comes_and_a_missing_network_gets_one_line():
         closed = {"HF_ENDPOINT": f"http://127.0.0.1:{listener.getsockname()[1]}", "HF_HUB_ETAG_TIMEOUT": "2"}
     result = finish(start("evaluate", "checkpoint=nobody/nothing", *data, env=closed))
     assert result.code == 1 and "cannot be reached" in result.out and "Traceback" not in result.out
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["FacebookAI/xlm-roberta-base", "google/flan-t5-small"])  # the first has mBART-50's
+def test_real_vocabularies_write_the_corpuss_characters_and_split_plain_text_as_before(name):
+    theirs, plain = hf.AutoTokenizer.from_pretrained(name), "The house is wonderful, isn't it?"
+    _, _, old = hub._tokenizers(theirs, hf.AutoConfig.from_pretrained(name), ())
+    sentences = ["你好，世界！（再见）", "من می\u200cروم.", "ดื่มน้ำ", "Il 1º è 10 m²…", "„Ja“ – so ist’s", CHEROKEE]
+    new = old.with_pieces(old.missing_pieces(sentences))
+    assert [new.join([new.vocabulary[x] for x in new.encode(sentence)]) for sentence in sentences] == sentences
+    assert new.split(plain) == theirs.tokenize(plain)

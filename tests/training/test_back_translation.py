@@ -119,6 +119,8 @@ def test_a_translation_loops_only_if_its_sentence_does_not():
     assert loops(
         ["Ein", "Hund", "läuft", "und", "ein", "Hund", "läuft", "und", "ein", "Hund", "läuft"], ["a", "dog", "runs"]
     )
+    spelt_out = "I do not know who he is and I do not know where he lives"
+    assert not loops(spelt_out.split(), ["Non", "so", "chi", "sia", "né", "dove", "viva"])
     assert not loops(
         ["ein", "Mann", "in", "Rot", "und", "ein", "Mann", "in", "Blau"],
         ["a", "man", "in", "red", "and", "a", "man", "in", "blue"],

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt.inference.engine import decoding_batches
+from nmt.inference.batching import decoding_batches
 from nmt.text import PAD
 from nmt.text.tokenizers import Sequences
 from nmt.training.batches import TrainingBatches, TrainingLoader, TrainingPairs

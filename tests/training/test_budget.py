@@ -44,7 +44,7 @@ def test_a_time_limit_lifts_the_limits_that_were_not_typed():
 
 
 def test_auto_regularises_as_far_as_the_time_allows():
-    size = CorpusSize(12_000, 100, 2 * 10**6, 12 * 10**5, 100, False, False)
+    size = CorpusSize(20_000, 60, 2 * 10**6, 12 * 10**5, 100, False, False)
     short, long = (
         resolve(load_config("experiment=auto", f"trainer.max_time={time}"), (None, None), size)
         for time in ("00:00:05:00", "00:03:00:00")

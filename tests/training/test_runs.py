@@ -270,8 +270,8 @@ def test_training_leaves_a_core_to_other_programs(corpus, monkeypatch, usable_co
     monkeypatch.delenv("OMP_NUM_THREADS")
     if variable:
         monkeypatch.setenv(variable, "3")
-    monkeypatch.setattr("nmt.training.job.available_cores", lambda: ["core"] * usable_cores)
-    torch.set_num_threads(3)  # as torch would choose on three physical cores
+    monkeypatch.setattr("nmt.training.members.available_cores", lambda: ["core"] * usable_cores)
+    monkeypatch.setattr("nmt.training.members._LIBRARY_THREADS", 3)  # as torch would choose on three physical cores
     try:
         result = train("run", corpus, "trainer.max_steps=1", "trainer.limit_val_batches=1", "test=false")
     finally:
