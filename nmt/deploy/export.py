@@ -132,7 +132,8 @@ def _sealed(card: bytes) -> bytes:
 
 def _write(checkpoint: Checkpoint, folder: Path, precision: str, with_page: bool, resources: Resources) -> Check:
     with extra("export", "Exporting"):
-        from nmt.deploy.graphs import quantize, trace
+        from nmt.deploy.graphs import trace
+        from nmt.deploy.quantizing import quantize
 
     config, tokenizers = checkpoint.header.config, checkpoint.header.tokenizers
     run = RunFolder(checkpoint.run) if checkpoint.run else None

@@ -1,37 +1,27 @@
-"""Any model as two ONNX graphs, in fp32 or int8: one reads the source, and one takes a step."""
+"""Any model as two ONNX graphs: one reads the source, and one takes a step."""
 
 import io
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from itertools import count
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from nmt.model.attention import Additive, Attention, Dot, General, Memory
-from nmt.model.ensemble import Ensemble
+from nmt.deploy.streamlining import RUNTIME, Grid, shared_parts, streamlined
 from nmt.model.protocol import Model, map_tensors
-from nmt.model.recurrent import Seq2Seq
 from nmt.text import BOS, EOS, PAD, UNK
 
 _STEP_INPUTS = ("tokens", "following", "sentence", "place", "parent", "width")
 _STEP_OUTPUTS = ("candidates", "log_probs", "followed", "attention")
 
 _GROUP = 16  # tokens
-
-_RUNTIME = "com.microsoft"  # ONNX Runtime's own operators
-# Without VNNI, x86 adds pairs of products in 16 bits. With these bounds, 2 · (2 · 90) · 90 fits, so all CPUs agree.
-_IN_PRODUCTS = 90
-_SMALLEST = 4096  # entries; smaller weights cost little as they are
 
 
 class _Encoder(nn.Module):
@@ -46,11 +36,11 @@ class _Encoder(nn.Module):
 class _Step(nn.Module):
     """`TorchDecoding`'s select, predict and follow in one."""
 
-    def __init__(self, model: Model, example: Any, constant: list[bool], unwritable: Sequence[int]) -> None:
+    def __init__(self, model: Model, grid: Grid, example: Any, constant: list[bool], unwritable: Sequence[int]) -> None:
         super().__init__()
         self.model, self.example, self.constant, self.unwritable = model, example, constant, unwritable
-        self.rows = SharedMemory()
-        self.shared = share_memory(model, example, self.rows)
+        self.grid, shared = grid, shared_parts(model, example)
+        self.shared = [any(part is tensor for tensor in shared) for part in _tensors(example)]
 
     def forward(
         self,
@@ -62,7 +52,7 @@ class _Step(nn.Module):
         width: Tensor,
         *parts: Tensor,
     ) -> tuple[Tensor, ...]:
-        self.rows.sentence, self.rows.place = sentence, place
+        self.grid.place(sentence, place)
         # Of each selection, only the parts that are used stay in the graph.
         state = _like(self.example, parts)
         by_sentence, by_parent = (_tensors(self.model.select(state, rows)) for rows in (sentence, parent))
@@ -103,6 +93,8 @@ def _likeliest(log_probs: Tensor, width: Tensor, barred: Sequence[int]) -> tuple
 def trace(model: Model, unwritable: Sequence[int]) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     source = torch.tensor([[UNK, UNK, UNK, UNK, EOS], [UNK, UNK, EOS, PAD, PAD], [UNK, EOS, PAD, PAD, PAD]])
     tokens, rows = torch.full((3,), BOS), torch.arange(3)
+    model = streamlined(deepcopy(model), grid := Grid()).eval()
+    grid.place(rows, rows * 0)
     first = model.start(source)
     second = model.step(tokens, first).state
     if len(_tensors(first)) != len(_tensors(second)):
@@ -110,6 +102,7 @@ def trace(model: Model, unwritable: Sequence[int]) -> tuple[onnx.ModelProto, onn
     constant = [before is after for before, after in zip(_tensors(first), _tensors(second), strict=True)]
     names = [f"state_{index}" for index in range(len(constant))]
     # The dimensions that change with the batch, the source's length or the step are left open.
+    grid.place(rows[:2], rows[:2] * 0)
     other = model.step(tokens[:2], model.step(tokens[:2], model.start(source[:2, 1:])).state).state
     open_dims = {
         name: {
@@ -131,7 +124,7 @@ def trace(model: Model, unwritable: Sequence[int]) -> tuple[onnx.ModelProto, onn
         *map(Tensor.clone, _tensors(second)),
     )
     open_dims |= {name: {0: "R"} for name in _STEP_INPUTS[:-1]}
-    step = _Step(deepcopy(model), second, constant, unwritable)
+    step = _Step(model, grid, second, constant, unwritable)
     return encoder, _export(step, inputs, [*_STEP_INPUTS, *names], [*_STEP_OUTPUTS, *carried], open_dims)
 
 
@@ -141,7 +134,9 @@ def _export(
     file: Any = io.BytesIO()
     with _quietly(), _PlainTranspose():
         names: dict[str, Any] = {"input_names": inputs, "output_names": outputs, "dynamic_axes": open_dims}
-        torch.onnx.export(module.eval(), example, file, opset_version=17, dynamo=False, **names)
+        torch.onnx.export(
+            module.eval(), example, file, opset_version=17, custom_opsets={RUNTIME: 1}, dynamo=False, **names
+        )
     graph = onnx.load_from_string(file.getvalue())
     for output in graph.graph.output:  # tracing takes the example's sizes for granted
         for index, dim in enumerate(output.type.tensor_type.shape.dim):
@@ -179,122 +174,3 @@ def _tensors(state: Any) -> list[Tensor]:
 def _like(example: Any, tensors: Sequence[Tensor]) -> Any:
     remaining = iter(tensors)
     return map_tensors(lambda _: next(remaining), example)
-
-
-class SharedMemory:
-    """Lets all of a sentence's hypotheses attend to one copy of its source states.
-
-    Copying those for each hypothesis at each step takes longer than the decoder does. Here the rows are laid out as a
-    grid of [sentences, hypotheses], so that one batched product serves them all.
-    """
-
-    sentence: Tensor  # [R]
-    place: Tensor  # [R], among its sentence's rows
-
-    def average(self, weights: Tensor, values: Tensor) -> Tensor:
-        """[R, S], [sentences, S, any] -> [R, any]"""
-        across = self.place.max() + 1
-        cell = self.sentence * across + self.place
-        rows = torch.arange(cell.size(0))
-        filling = torch.zeros(values.size(0) * across, dtype=torch.long).scatter(0, cell, rows)  # type: ignore[call-overload]
-        grid = weights.index_select(0, filling).view(values.size(0), -1, values.size(1))
-        return (grid @ values).flatten(0, 1).index_select(0, cell)
-
-
-class _SharedAttention(nn.Module):
-    def __init__(self, attention: Attention, rows: SharedMemory) -> None:
-        super().__init__()
-        self.attention, self.rows = attention, rows
-
-    def forward(self, query: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
-        weights = self.attention.score(query, memory.keys).masked_fill(memory.padding, -torch.inf).softmax(dim=-1)
-        return self.rows.average(weights, memory.values), weights
-
-
-def share_memory(model: Model, state: Any, rows: SharedMemory) -> list[bool]:
-    """Changes a model that it knows. For each tensor of the state, whether the model now takes one for a sentence."""
-    if isinstance(model, Ensemble):
-        members = zip(model.members, state, strict=True)
-        return [flag for member, own_state in members for flag in share_memory(member, own_state, rows)]
-    shared = []
-    if type(model) is Seq2Seq and type(model.decoder.attention) in (Additive, General, Dot):
-        model.decoder.attention = _SharedAttention(model.decoder.attention, rows)  # type: ignore[assignment]
-        shared = [state[0].values, state[1]]
-        if model.lexical:
-            model.lexical.average = rows.average
-    flags: list[bool] = []
-    map_tensors(lambda part: flags.append(any(part is tensor for tensor in shared)), state)
-    return flags
-
-
-def quantize(model: onnx.ModelProto, products: bool) -> None:
-    """Turns the weights into 8-bit integers in place, with a scale for each output.
-
-    With `products`, linear maps also compute in integers; all else is widened again on loading. ONNX Runtime's own
-    quantiser scales a whole batch's inputs together, so a sentence's translation would depend on its neighbours. Here
-    each row has a scale of its own.
-    """
-    graph, builder = model.graph, _Builder()
-    weights = {initializer.name: numpy_helper.to_array(initializer) for initializer in graph.initializer}
-    for node in graph.node:
-        if node.op_type == "Identity" and node.input[0] in weights:  # how a tied weight is written
-            weights[node.output[0]] = weights[node.input[0]]
-        large = [name for name in node.input if name in weights and _is_large(weights[name])]
-        options = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-        plain = node.op_type in ("MatMul", "Gemm") and large == node.input[1:2] and weights[large[0]].ndim == 2
-        plain = plain and not options.get("transA") and options.get("alpha", 1) == options.get("beta", 1) == 1
-        if plain and products:
-            builder.product(node, weights[large[0]].T if options.get("transB") else weights[large[0]])
-            continue
-        for name in large if node.op_type != "Identity" else ():
-            stored = builder.widened(weights[name], axis=0 if plain and not options.get("transB") else -1)
-            node.input[list(node.input).index(name)] = stored
-        builder.nodes.append(node)
-    used, nodes = {output.name for output in graph.output}, []
-    for node in reversed(builder.nodes):
-        if used.intersection(node.output):
-            used.update(node.input)
-            nodes.append(node)
-    kept = [constant for constant in (*graph.initializer, *builder.constants) if constant.name in used]
-    model.opset_import.append(helper.make_opsetid(_RUNTIME, 1))
-    graph.CopyFrom(helper.make_graph(nodes[::-1], graph.name, graph.input, graph.output, kept))
-
-
-def _is_large(weight: np.ndarray) -> bool:
-    return weight.dtype == np.float32 and weight.ndim > 1 and weight.size >= _SMALLEST
-
-
-def _rounded(weight: np.ndarray, axis: int, most: int) -> tuple[np.ndarray, np.ndarray]:
-    scale = np.abs(weight).max(axis=axis, keepdims=True).clip(min=1e-12) / np.float32(most)
-    return np.rint(weight / scale).astype(np.int8), scale
-
-
-class _Builder:
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
-        self._name: Callable[[], str] = map("int8_{}".format, count()).__next__
-
-    def widened(self, weight: np.ndarray, axis: int) -> str:
-        integers, scale = _rounded(weight, axis, 127)
-        return self._node("Mul", self._node("Cast", integers, to=TensorProto.FLOAT), scale)
-
-    def product(self, node: onnx.NodeProto, weight: np.ndarray) -> None:
-        """x·W ≈ (round(90·x / max|x|) · round(W / scale)) · scale · max|x| / 90"""
-        x, (integers, scale), zero = node.input[0], _rounded(weight, 0, _IN_PRODUCTS), np.uint8(_IN_PRODUCTS)
-        largest = self._node("Max", self._node("ReduceMax", self._node("Abs", x), axes=[-1]), np.float32(1e-12))
-        rounded = self._node("QuantizeLinear", self._node("Div", x, largest), np.float32(1 / _IN_PRODUCTS), zero)
-        scaled = rounded, integers, np.float32(1 / _IN_PRODUCTS), scale[0], zero
-        y = self._node("Mul", self._node("MatMulIntegerToFloat", *scaled, domain=_RUNTIME), largest)
-        if len(node.input) > 2:
-            self._node("Add", y, node.input[2])
-        self.nodes[-1].output[0] = node.output[0]
-
-    def _node(self, kind: str, *inputs: Any, **attributes: Any) -> str:
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        self.nodes.append(helper.make_node(kind, names, [self._name()], **attributes))
-        return self.nodes[-1].output[0]
-
-    def _constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), self._name()))
-        return self.constants[-1].name

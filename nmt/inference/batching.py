@@ -25,19 +25,15 @@ class TextBatch:
     target: np.ndarray | None
     to: str  # the language to write
 
-    def halves(self) -> list["TextBatch"]:
-        middle = len(self.rows) // 2
-        return [
-            replace(
-                self,
-                rows=self.rows[half],
-                sentences=self.sentences[half],
-                source=self.source[half],
-                ids=self.ids[half],
-                target=None if self.target is None else self.target[half],
-            )
-            for half in (slice(middle), slice(middle, None))
-        ]
+    def select(self, places: list[int]) -> "TextBatch":
+        return replace(
+            self,
+            rows=[self.rows[place] for place in places],
+            sentences=[self.sentences[place] for place in places],
+            source=self.source[places],
+            ids=[self.ids[place] for place in places],
+            target=None if self.target is None else self.target[places],
+        )
 
 
 def text_batches(

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from nmt.text import EOS
 
 FORMAT = 3
 DESCRIPTION, ENCODER, STEP = "model.json", "encoder.onnx", "step.onnx"
+_LIVE_SHARE = 0.75
 
 
 def is_export(path: Path) -> bool:
@@ -51,6 +52,8 @@ class OnnxBackend:
         self._encoded = [output.name for output in self._encoder.get_outputs()]
         self._read = {graph_input.name for graph_input in self._step.get_inputs()}
         self._carried = [output.name.removeprefix("next_") for output in self._step.get_outputs()[4:]]
+        # Only the built-in models read `place`, and all of their state has the sentence first.
+        self.by_sentence = [name for name in self._encoded if name not in self._carried and "place" in self._read]
 
     @contextmanager
     def encoded(self, source: np.ndarray) -> Iterator["OnnxDecoding"]:
@@ -83,7 +86,13 @@ class OnnxDecoding:
         return followed, attention, advanced
 
     def select(self, rows: np.ndarray) -> Self:
-        return type(self)(self.backend, self.state, self.sentence[rows], self.parent[rows])
+        state, sentence, by_sentence = self.state, self.sentence[rows], self.backend.by_sentence
+        # A step attends for every sentence in the state, so those that have ended are dropped now and then.
+        if by_sentence and (size := len(state[by_sentence[0]])) > 1:
+            going, renumbered = np.unique(sentence, return_inverse=True)
+            if len(going) <= _LIVE_SHARE * size:
+                state, sentence = state | {name: state[name][going] for name in by_sentence}, renumbered
+        return type(self)(self.backend, state, sentence, self.parent[rows])
 
     def _advance(self, tokens: np.ndarray, following: np.ndarray, width: int) -> tuple[list[np.ndarray], Self]:
         rows = np.arange(len(tokens))
@@ -91,7 +100,7 @@ class OnnxDecoding:
         inputs = {"tokens": tokens, "following": following, "width": np.array([width])}
         inputs |= {"sentence": self.sentence, "place": place, "parent": self.parent}
         outputs, carried = self.backend.step(self.state | inputs)
-        return outputs, replace(self, state=self.state | carried, parent=rows)
+        return outputs, type(self)(self.backend, self.state | carried, self.sentence, rows)
 
 
 def _load_graph(path: Path) -> Any:

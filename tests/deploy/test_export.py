@@ -11,10 +11,11 @@ import pytest
 import torch
 
 from nmt import InputError, Translator
-from nmt.deploy.graphs import _likeliest, quantize, trace
+from nmt.deploy.graphs import _likeliest, trace
+from nmt.deploy.quantizing import quantize
+from nmt.deploy.streamlining import _Transformer as Transformer
 from nmt.inference.exported import ENCODER, STEP, OnnxBackend
 from nmt.inference.torch_backend import TorchDecoding
-from nmt.model.transformer import Transformer
 from nmt.search.beam import beam_search
 from nmt.search.decoding import Rules, force
 from tests.support import call, lines_of, padded, random_sentences, read_json, tiny_model, train
@@ -31,7 +32,8 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 @torch.no_grad()
-def test_the_graphs_search_and_score_as_the_model_does_and_in_int8_nearly(name, tmp_path):
+def test_the_graphs_search_and_score_as_the_model_does_and_in_int8_nearly(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("nmt.deploy.quantizing._SMALLEST_IN_PRODUCTS", 0)
     model = tiny_model(vocabulary=80, **MODELS[name] | WIDE).float().eval()
     source, target = (padded(random_sentences(lengths, 1, 80)) for lengths in ([9, 1, 4, 2], [3, 8, 1, 5]))
     own, rules = TorchDecoding.start(model, source, (0, 1)), Rules(np.array([6, 3, 9, 4]))
@@ -107,7 +109,7 @@ def test_a_model_that_traces_wrongly_is_refused_and_leaves_the_old_export(corpus
 
     def counting(self, tokens, state):
         result = step(self, tokens, state)
-        return result._replace(features=result.features * int(state.cache[0][0].size(2)))  # a constant, once traced
+        return result._replace(features=result.features * int(state.cache[0][0].size(2) + 1))  # fixed, once traced
 
     monkeypatch.setattr(Transformer, "step", counting)
     shutil.copytree(exported, "out")

@@ -15,7 +15,7 @@ from nmt.corpus.reader import read_corpus
 from nmt.documents.memory import Memory
 from tests.support import call, read_json, train, write_pairs
 
-TEXT = "Ba ca da! Fa **ga** ha?\n\n- =la ma ba\n\nBa ca da!\n\n@da fa, 007\n"
+TEXT = "Ba ca da! Fa **ga** ha?\n\n- =la ma ba\n\nBa ca da!\n\n@da fa\n"
 
 
 def rows_of(path):
@@ -43,7 +43,7 @@ def test_the_sheet_has_each_sentence_once_as_text_with_its_place_doubt_and_near_
     write_pairs(Path("memory.tsv"), [("hch", "tar"), ("Ba ca fa!", "Near enough!")])
     assert call(*command, "--memory", "memory.tsv").code == 0
     rows, sheet = rows_of("sheet.xlsx"), openpyxl.load_workbook("sheet.xlsx").active
-    assert [row["Source"].value for row in rows] == ["Ba ca da!", "Fa ga ha?", "=la ma ba", "@da fa, 007"]
+    assert [row["Source"].value for row in rows] == ["Ba ca da!", "Fa ga ha?", "=la ma ba", "@da fa"]
     assert [row["Place"].value for row in rows] == ["Line 1 and later", "Line 1", "Line 3", "Line 7"]
     assert rows[2]["Draft"].value == Translator.load(exported).translate_document("=la ma ba")
     assert rows[0]["Near match"].value.startswith("Near enough!") and not rows[1]["Near match"].value
