@@ -141,7 +141,8 @@ class _Transformer(Model):
         super().__init__()
         self.model: Any = model
         self.grid, self.output = grid, model.output
-        self.width, self.heads = model.output.in_features, self.model.decoder[0].self_attention.heads
+        self.width: int = self.model.decoder_norm[0].weight.numel()
+        self.heads: int = self.model.decoder[0].self_attention.heads
 
     def start(self, source: Tensor) -> _State:
         model, visible = self.model, (source != PAD).int()

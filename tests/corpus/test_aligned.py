@@ -2,15 +2,18 @@
 
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from nmt import Translator
 from nmt.corpus.aligner import _discounted, align
 from nmt.corpus.pairs import Corpus
 from nmt.corpus.recombining import dictionary_entries, recombined_pairs
 from nmt.training import TranslationDataModule
+from nmt.training.objective import misplaced_attention
 from tests.support import TINY, assert_same_weights, call, config_of, train, write_pairs
 
 WORDS = {f"{a}{b}ta": chr(0x4E00 + 50 * i + j) for i, a in enumerate("bcdfgh") for j, b in enumerate("aeiou")}
@@ -68,3 +71,20 @@ def test_only_the_train_split_is_used_each_epoch_differs_and_a_run_resumes_exact
         train(folder, "null", *settings, f"trainer.max_steps={steps}")
     assert call("train", "resume=run", "trainer.max_steps=12").code == 0
     assert_same_weights("run/checkpoints/last.ckpt", "whole/checkpoints/last.ckpt")
+
+
+def test_the_guide_is_its_equation_and_draws_attention_to_the_true_sources():
+    attention = torch.tensor([[[0.5, 0.3, 0.2], [0.1, 0.1, 0.8], [0.2, 0.2, 0.6], [1.0, 0.0, 0.0]]])
+    forward = SimpleNamespace(
+        source=torch.tensor([[4, 5, 4]]), target=torch.tensor([[4, 5, 6, 0]]), attention=attention
+    )
+    likely = torch.tensor([[-1], [-1], [-1], [-1], [4], [5], [9]])
+    assert misplaced_attention(forward, likely).item() == pytest.approx(-np.log(0.7 * 0.1) / 3)
+
+    def on_true_sources(weight):
+        settings = f"loss.guide={weight}", "teacher_forcing.ratio=1", "trainer.max_steps=80", "test=false"
+        train(f"run{weight}", write_pairs(Path("pairs.tsv"), pairs_of(300)), *settings)
+        scored = Translator.load(f"run{weight}").score(*zip(*pairs_of(20), strict=True), attention=True)
+        return np.mean([one.attention[range(6), [1, 0, 2, 3, 4, 5]] for one in scored])
+
+    assert on_true_sources(1) > on_true_sources(0) + 0.1

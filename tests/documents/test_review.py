@@ -41,16 +41,17 @@ def command(exported):
 
 def test_the_sheet_has_each_sentence_once_as_text_with_its_place_doubt_and_near_match(command, exported):
     write_pairs(Path("memory.tsv"), [("hch", "tar"), ("Ba ca fa!", "Near enough!")])
+    Path("in.txt").write_text(f"{TEXT}\nДом.\n")
     assert call(*command, "--memory", "memory.tsv").code == 0
     rows, sheet = rows_of("sheet.xlsx"), openpyxl.load_workbook("sheet.xlsx").active
-    assert [row["Source"].value for row in rows] == ["Ba ca da!", "Fa ga ha?", "=la ma ba", "@da fa"]
-    assert [row["Place"].value for row in rows] == ["Line 1 and later", "Line 1", "Line 3", "Line 7"]
+    assert [row["Source"].value for row in rows] == ["Ba ca da!", "Fa ga ha?", "=la ma ba", "@da fa", "Дом."]
+    assert [row["Place"].value for row in rows] == ["Line 1 and later", "Line 1", "Line 3", "Line 7", "Line 9"]
     assert rows[2]["Draft"].value == Translator.load(exported).translate_document("=la ma ba")
     assert rows[0]["Near match"].value.startswith("Near enough!") and not rows[1]["Near match"].value
     assert not any(row["Correction"].value or row["Accept"].value for row in rows)
     assert all(cell.data_type == "s" for row in rows for cell in row.values() if cell.value)
     assert sheet.freeze_panes == "A2" and all(row["Source"].alignment.wrap_text for row in rows)
-    assert any(row["Doubt"].value for row in rows)
+    assert "script" in rows[-1]["Doubt"].value
     assert all(bool(row["Doubt"].value) == bool(row["Draft"].fill.patternType) for row in rows)
 
 
