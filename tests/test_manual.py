@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from nmt.corpus.downloads import DEMO
-from tests.support import ROOT, SMALL, blocks, example, finish, lines_of, run_commands, start, tiny
+from tests.documents.test_review import reviewed
+from tests.support import ROOT, SMALL, blocks, call, example, finish, lines_of, read_json, run_commands, start, tiny
 
 
 def test_the_walk_throughs_commands(jobs_in_this_process):
@@ -36,6 +37,20 @@ def test_the_way_from_a_plug_in_to_the_table(jobs_in_this_process, monkeypatch):
     header, _, *rows = (line for line in lines_of("sweeps/idea/table.md") if line.startswith("|"))
     assert "long BLEU" in header and "test chrF" in header and Path("sweeps/size/data_size.pdf").exists()
     assert {row.split()[1] for row in rows} == {"model=bahdanau", "model=luong", "model=convgru", "other"}
+
+
+def test_the_way_from_a_draft_to_a_better_model(monkeypatch):
+    def with_a_reviewer(command, *arguments):
+        if "--memory" in arguments:
+            reviewed("sheet.xlsx", {"Correction": "A zebra sleeps."})
+        return call(command, *arguments)
+
+    monkeypatch.setattr("tests.support.call", with_a_reviewer)
+    Path("letter.txt").write_text("Una zebra dorme. Il cane vede una sedia.\n")
+    assert run_commands("docs/review.md") == {"train", "translate", "evaluate"}
+    assert Path("finished.txt").read_text().startswith("A zebra sleeps. ")
+    assert read_json("runs/second/metrics.json")["data/extra/reviewed/pairs"] == 1
+    assert lines_of("runs/first/test/sources.txt") == lines_of("runs/second/test/sources.txt")
 
 
 def test_ci_runs_the_readmes_test_command():

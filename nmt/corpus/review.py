@@ -45,7 +45,7 @@ def read_sheet(table: Table) -> Sheet | None:
     for place, header in enumerate(islice(table.rows(), 5)):
         named = [_NAMED.fullmatch(clean(cell)).groups() for cell in header.cells]  # type: ignore[union-attr]
         columns = {name.capitalize(): (index, language) for index, (name, language) in enumerate(named) if name}
-        if {"Source", "Draft", "Correction", "Accept"} <= columns.keys():
+        if {"Source", "Draft"} < columns.keys() & {*HEADER}:  # a reviewer may have deleted the other columns
             rows = (_reviewed(row, columns) for row in islice(table.rows(), place + 1, None))
             return Sheet((columns["Source"][1], columns["Draft"][1]), list(rows), not columns.keys() <= {*HEADER})
     return None

@@ -141,7 +141,7 @@ class _Transformer(Model):
         super().__init__()
         self.model: Any = model
         self.grid, self.output = grid, model.output
-        self.width: int = self.model.decoder_norm[0].weight.numel()
+        self.width: int = model.source_embedding.table.embedding_dim
         self.heads: int = self.model.decoder[0].self_attention.heads
 
     def start(self, source: Tensor) -> _State:

@@ -1,6 +1,7 @@
 """Writing the sheet in which a reviewer corrects a document's sentences. corpus/review.py reads it back."""
 
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from nmt.text.languages import writing_direction
 from nmt.text.tokenizers import Direction
 
 _WIDTHS = (13, 46, 46, 46, 9, 24, 40, 10)  # in characters, for each of `HEADER`
+_LINE_HEIGHT, _GREATEST_HEIGHT = 15, 409  # in points
 _MOST_ROWS = 2**20 - 1  # that a spreadsheet has below a header
 
 
@@ -59,17 +61,24 @@ def review_sheet(drafts: Sequence[Draft], memory: Memory, direction: Direction) 
     sheet.data_validation(1, HEADER.index("Accept"), max(len(drafts), 1), HEADER.index("Accept"), choices)
 
     for row, (draft, match) in enumerate(zip(drafts, memory.nearest(sides[0]), strict=True), start=1):
-        near = f"{match.translation}\n({match.similarity:.0f}% like: {match.source})" if match else ""
+        near = f"{match.translation} ({match.similarity:.0f}% like: {match.source})" if match else ""
         cells = *draft[:3], draft.correction, "", draft.doubt, near, check_of(draft.translation)
         formats = doubtful if draft.doubt else usual
         for column, cell in enumerate(cells):
             if cell:
                 sheet.write_string(row, column, cell, formats[column])
+        if (lines := max(map(_lines_needed, cells[:-1], _WIDTHS))) > 1:  # LibreOffice would not fit the row by itself
+            sheet.set_row(row, min(lines * _LINE_HEIGHT, _GREATEST_HEIGHT))
     sheet.set_landscape()
     sheet.fit_to_pages(1, 0)
     sheet.repeat_rows(0)
     book.close()
     return file.getvalue()
+
+
+def _lines_needed(text: str, width: int) -> int:
+    """Estimates the lines of a wrapped cell, generously. A character of three bytes, as in Chinese, counts as two."""
+    return math.ceil(1.2 * (len(text) + len(text.encode())) / 2 / width)
 
 
 def may_write_sheet(path: Path, memory: Memory) -> bool:

@@ -90,6 +90,21 @@ def test_the_page_gives_the_python_exports_translations(page, settings):
         work_on(page.context.browser, translator)
 
 
+@pytest.mark.heavy
+def test_the_page_runs_an_ensemble_of_transformers_and_reads_a_cues_entities(page):
+    sizes = "model=transformer", "model.encoder_layers=1", "model.decoder_layers=2", "search.max_length=12"
+    train("run", DEMO, *sizes, "members=2", "data.max_examples=200", "trainer.max_steps=40", "test=false")
+    assert call("export", "run", "out", "--precision", "fp32").code == 0
+    translator, text = Translator.load("run"), "\n".join(lines_of("run/validation/sources.txt")[:6])
+    page.goto(Path("out/translate.html").absolute().as_uri())
+    assert typed_into(page, text) == translator.translate_document(text)
+    Path("a.vtt").write_text("WEBVTT\n\n00:01.000 --> 00:02.000\nL&#39;amico &amp; il gatto.\n")
+    translator.translate_file("a.vtt", "python.vtt")
+    page.set_input_files("#file", "a.vtt")
+    page.wait_for_selector("text=L'amico & il gatto.")
+    assert downloaded(page, "#download").read_bytes() == Path("python.vtt").read_bytes()
+
+
 def assert_same_rules(page, translator):
     """Holds both languages to one table of cases, in which a model that scrambles, drops and invents is played back."""
     rng, tokenizers = random.Random(0), translator._engine.tokenizers

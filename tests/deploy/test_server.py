@@ -210,6 +210,17 @@ def test_the_served_page_translates_a_word_file_with_a_correction_and_offers_a_s
     page.close()
 
 
+def test_the_served_page_reads_a_web_page_in_the_encoding_that_it_declares(port, browser):
+    Path("old.html").write_bytes('<meta charset="windows-1252"><p>ba ca €5</p>'.encode("cp1252"))
+    page = browser.new_page()
+    page.goto(f"http://127.0.0.1:{port}")
+    page.wait_for_selector("[data-state=ready]")
+    page.set_input_files("#file", "old.html")
+    page.wait_for_selector("#rows li")
+    page.wait_for_selector("[data-state=ready]")
+    assert "€5" in page.text_content("#output") and "\ufffd" not in page.text_content("main")
+
+
 def test_a_correction_on_the_page_is_never_lost_or_left_out(port, browser):
     def downloaded():
         with page.expect_download() as download:

@@ -51,6 +51,7 @@ def test_the_sheet_has_each_sentence_once_as_text_with_its_place_doubt_and_near_
     assert not any(row["Correction"].value or row["Accept"].value for row in rows)
     assert all(cell.data_type == "s" for row in rows for cell in row.values() if cell.value)
     assert sheet.freeze_panes == "A2" and all(row["Source"].alignment.wrap_text for row in rows)
+    assert sheet.row_dimensions[6].height >= 30  # the doubt takes several lines
     assert "script" in rows[-1]["Doubt"].value
     assert all(bool(row["Doubt"].value) == bool(row["Draft"].fill.patternType) for row in rows)
 
@@ -78,6 +79,12 @@ def test_what_is_unclear_is_left_out_and_named(command, caplog):
     reviewed("sheet.xlsx", {"Draft": "Typed over"}, {"Accept": "ask Ana"}, {"Correction": "OK"}, {"Correction": "Mine"})
     assert read_corpus("sheet.xlsx", Reading())[0].targets == ["Mine"]
     assert all(x in caplog.text for x in ("row 2 ", "Draft has been edited", "ask Ana", "put yes under Accept"))
+
+
+def test_a_sheet_that_has_lost_a_column_still_gives_no_draft_as_a_persons():
+    rows = [("Source (it)", "Draft (en)", "Accept"), ("Non lo so.", "I know.", ""), ("Piove.", "It rains.", "yes")]
+    Path("sheet.tsv").write_text("\n".join(map("\t".join, rows)))
+    assert read_corpus("sheet.tsv", Reading())[0].targets == ["It rains."]
 
 
 def test_another_file_is_never_replaced_by_a_sheet(command):

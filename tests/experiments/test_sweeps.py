@@ -69,6 +69,7 @@ def processes(marker=""):
 
 
 @needs_two_cores
+@pytest.mark.heavy
 def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(corpus, request):
     half = f"jobs.cores={len(available_cores()) // 2}"
     process = sweep(corpus, "trainer.max_epochs=9999,1,2", "trainer.logger=true", half)
@@ -102,6 +103,7 @@ def test_jobs_share_two_devices_fail_alone_and_a_rerun_finishes_what_was_left(co
 
 
 @pytest.mark.parametrize("send, code", [(os.killpg, 130), (os.kill, -9)], ids=["ctrl-c", "kill-9"])
+@pytest.mark.heavy
 def test_a_stopped_sweep_leaves_no_orphan(corpus, send, code):
     # Each job wants every core, so one worker trains while the other waits.
     process = sweep(corpus, "seed=1,2", "trainer.max_epochs=9999", "jobs.cores=9999", env={"CUDA_VISIBLE_DEVICES": ""})
@@ -269,6 +271,7 @@ def test_the_slurm_config_runs_on_submitits_local_executor(corpus):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")
+@pytest.mark.heavy
 def test_each_job_gets_its_own_gpu_and_fails_if_torch_cannot_use_it(corpus):
     result = finish(sweep(corpus, "trainer.accelerator=auto", "seed=1,2", env=TWO_GPUS))
     errors = [job(f"seed={seed}").status()["error"] for seed in (1, 2)]
@@ -279,6 +282,7 @@ def test_each_job_gets_its_own_gpu_and_fails_if_torch_cannot_use_it(corpus):
     ]
 
 
+@pytest.mark.heavy
 def test_a_sweep_over_simulated_gpus_finishes_with_each_job_on_one_of_them(corpus):
     """The jobs' processes are real. In them, the check that torch can use the leased GPU is stood down."""
     Path("simulate.py").write_text(
@@ -348,6 +352,7 @@ def test_hparams_has_a_column_for_what_differs_between_sweeps_and_single_runs(co
     assert len(found) == 3 and found["single"]["model.dropout"] == 0.25 and found["single"]["seed"] == 42
 
 
+@pytest.mark.heavy
 def test_the_leaderboard_tells_the_truth_while_jobs_run_and_after_ctrl_c(corpus, page):
     process = sweep(corpus, "trainer.max_epochs=9999", "seed=1,2", f"jobs.cores={len(os.sched_getaffinity(0))}")
 

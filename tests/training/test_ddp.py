@@ -20,6 +20,7 @@ from tests.support import (
 )
 
 
+@pytest.mark.heavy
 def test_two_ranks_give_one_processs_gradients_and_bleu():
     # 33 pairs end in a batch of one, which leaves a rank without a pair; 600 make two unequal validation batches.
     write_pairs(Path("train.tsv"), reversal_pairs(33))

@@ -48,6 +48,7 @@ def test_an_export_holds_all_members(ensemble):
     assert [x.log_probability for (x,) in ours] == pytest.approx([x.log_probability for (x,) in expected], abs=1e-4)
 
 
+@pytest.mark.heavy
 def test_a_run_that_loses_a_member_says_so_and_resumes_to_the_same_ensemble(ensemble, tmp_path):
     corpus = ensemble.with_name("pairs.tsv")
     process = start("train", f"data.path={corpus}", "hydra.run.dir=run", *tiny(*SETTINGS))
@@ -65,6 +66,7 @@ def test_a_run_that_loses_a_member_says_so_and_resumes_to_the_same_ensemble(ense
     assert len(load_checkpoint("run").members) == 2
 
 
+@pytest.mark.heavy
 def test_each_member_goes_on_from_its_own_parent(ensemble):
     train("run", ensemble.with_name("pairs.tsv"), *SETTINGS, f"init_from={ensemble}", "optimizer.lr=1e-12")
     torch.testing.assert_close(*([x.weights for x in load_checkpoint(run).members] for run in ("run", ensemble)))
@@ -89,6 +91,7 @@ def test_auto_counts_the_idle_cores_and_the_memory(monkeypatch, loads, gibibytes
     assert members.members_that_fit(load_config("experiment=auto", "trainer.accelerator=cpu", override)) == expected
 
 
+@pytest.mark.heavy
 def test_auto_prints_and_stores_its_choice_and_leaves_a_sweep_its_cores(corpus, monkeypatch, jobs_in_this_process):
     monkeypatch.setattr("nmt.training.starting.members_that_fit", lambda _: 2)
     settings = "experiment=auto", "trainer.max_steps=1", "test=false", "search.beam_size=1", "search.max_length=2"
