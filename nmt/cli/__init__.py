@@ -20,10 +20,10 @@ def add_resources(parser: ArgumentParser, encoded: str = "a glossary or a memory
     for flag, metavar, meaning in (
         ("--glossary", "FILE", "pairs of terms to use; may be repeated"),
         ("--memory", "FILE", "pairs of sentences that are translated already, or a review sheet; may be repeated"),
-        ("--columns", "SOURCE,TARGET", "of the glossary or memory just before it, by their headers or letters"),
+        ("--columns", "SOURCE,TARGET", "the two columns of the file named just before, by headers or letters"),
     ):
         parser.add_argument(flag, action=_InOrder, dest="resources", default=[], metavar=metavar, help=meaning)
-    parser.add_argument("--encoding", default="utf-8", help=f"of {encoded}, if that is not UTF-8: cp1252, say")
+    parser.add_argument("--encoding", default="utf-8", help=f"the encoding of {encoded}, if not UTF-8: cp1252, say")
 
 
 def resource_files(arguments: Namespace) -> dict[str, list[Any]]:

@@ -99,6 +99,8 @@ def _ignored_in_the_model(settings: dict[str, Any], typed: Collection[str]) -> d
     architecture, attention, ignored = settings["model.architecture"], settings["model.attention"], {}
     if attention in ("general", "dot", "none"):
         ignored["model.attention_size"] = IgnoredSetting(f"with model.attention={attention}")
+    if attention == "none":
+        ignored["loss.guide"] = IgnoredSetting("with model.attention=none")
     if attention not in ("general", "dot") or architecture == "transformer":
         ignored["model.scale_scores"] = IgnoredSetting("without model.attention=general or dot")
     if settings["init_from"]:

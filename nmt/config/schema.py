@@ -453,7 +453,7 @@ class Config:
         if self.model.tie_embeddings == "all" and not self.tokenizer.joint:
             raise InputError("model.tie_embeddings=all needs tokenizer.joint=true")
         if self.members not in (1, AUTO) and not self.may_have_members:
-            raise InputError("members needs a model that trains from scratch, on trainer.devices=1", key="members")
+            raise InputError("members needs trainer.devices=1, and a model that is not pretrained", key="members")
         if self.speed.cuda_graphs and self.model.cell != "lstm":
             raise InputError("speed.cuda_graphs needs model.cell=lstm")
 

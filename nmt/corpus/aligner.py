@@ -22,7 +22,7 @@ _UNALIGNED = 0.08  # the chance that a word translates nothing
 _SPARSENESS = 0.05  # of the Dirichlet prior, which keeps a rare word from claiming all the words around it
 _LINKED = 0.4  # the least chance of a link, on average over both directions
 _OFTEN, _MOST_SOURCES = 0.1, 4  # the share of a token's uses that makes a source likely, and how many are kept
-_MOST_CELLS_OF_IDS = 15_000_000
+MOST_CELLS = 15_000_000  # source words times target words, over all the pairs that are aligned
 
 
 class Words(NamedTuple):
@@ -38,7 +38,7 @@ class Words(NamedTuple):
         return cls(text, spans, [text[start:end] for start, end in spans])
 
 
-def aligned_pairs(corpus: Corpus, most_cells: int) -> Iterator[tuple[Words, Words, np.ndarray]]:
+def aligned_pairs(corpus: Corpus, most_cells: int = MOST_CELLS) -> Iterator[tuple[Words, Words, np.ndarray]]:
     """Yields each pair with its links. Time and memory grow with the cells, so a large corpus gives an even sample."""
     rows = evenly(range(len(corpus)), most_cells // 100)
     pairs = [(Words.of(corpus.sources[row]), Words.of(corpus.targets[row])) for row in rows]
@@ -55,7 +55,7 @@ def likely_sources(pairs: Sequence[tuple[list[int], list[int]]], vocabulary: int
     """Returns [vocabulary, some]: the source ids that each target id is often linked to, filled up with -1."""
     pairs = [(source, target) for source, target in pairs if source and target]
     cells = sum(len(source) * len(target) for source, target in pairs)
-    pairs = evenly(pairs, len(pairs) * _MOST_CELLS_OF_IDS // max(cells, 1))
+    pairs = evenly(pairs, len(pairs) * MOST_CELLS // max(cells, 1))
     links: Counter[tuple[int, int]] = Counter()
     for (source, target), linked in zip(pairs, align(*zip(*pairs, strict=True)) if pairs else [], strict=True):
         links.update((source[i], target[j]) for i, j in zip(*linked.nonzero(), strict=True))
@@ -80,7 +80,7 @@ def align(sources: Sequence[Sequence[Hashable]], targets: Sequence[Sequence[Hash
     places = np.divmod(np.arange(cells.sum()) - (cells.cumsum() - cells)[pair], sizes[pair, 1])
     # For each side, each cell's word among all that side's words, and its stem's number.
     words = [(lengths.cumsum() - lengths)[pair] + place for lengths, place in zip(sizes.T, places, strict=True)]
-    stems = [_stem_numbers(side) for side in (sources, targets)]
+    stems = [_numbered(side) for side in (sources, targets)]
     distance = np.abs((places[0] + 0.5) / sizes[pair, 0] - (places[1] + 0.5) / sizes[pair, 1])
     nearness = np.exp(-_PULL * distance)
     # The table of translations has an entry only for two stems that meet in some pair.
@@ -92,7 +92,7 @@ def align(sources: Sequence[Sequence[Hashable]], targets: Sequence[Sequence[Hash
     return [linked.reshape(size) for linked, size in zip(links, sizes.tolist(), strict=True)]
 
 
-def _stem_numbers(sentences: Sequence[Sequence[Hashable]]) -> np.ndarray:
+def _numbered(sentences: Sequence[Sequence[Hashable]]) -> np.ndarray:
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(word, len(numbers)) for words in sentences for word in words], np.int64)
 

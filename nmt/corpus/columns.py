@@ -81,7 +81,9 @@ def find_columns(sample: Sample, config: Reading, held_out: bool, must_choose: b
 
 
 def _as_in_the_corpus(sample: Sample, config: Reading) -> list[Columns]:
-    """Returns the readings that have the headers of the model's own corpus."""
+    """Returns the readings that have the headers of the model's own corpus. `source` and `target` name no language."""
+    if any(label_of(name) in ROLES for name in config.known_headers):
+        return []
     names = [name.lower() for name in sample.header]
     pairs = permutations(range(min(len(names), len(sample.rows[0]))), 2) if config.known_headers else ()
     known = [name.lower() for name in config.known_headers]

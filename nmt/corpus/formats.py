@@ -141,7 +141,7 @@ def read_parquet(file: File) -> Table:
         from pyarrow import parquet
 
     def without_times(kind: Any) -> Any:
-        """Python has no type for nanoseconds."""
+        """Returns a column's type without its times, as Python has no type for nanoseconds."""
         if arrow.types.is_struct(kind):
             return arrow.struct([field.with_type(without_times(field.type)) for field in kind])
         if arrow.types.is_list(kind):

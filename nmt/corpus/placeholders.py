@@ -84,7 +84,7 @@ class _SpanFinder:
 
 
 def word_translations(corpus: Corpus) -> tuple[dict[str, str], dict[str, str]]:
-    """Returns the words that are mostly aligned with each other: first the rarer ones, and then those of grammar."""
+    """Returns the words that are mostly aligned with each other: first the rarer ones, and then function words."""
     links: Counter[tuple[str, str]] = Counter()
     in_sources: Counter[str] = Counter()
     in_targets: Counter[str] = Counter()

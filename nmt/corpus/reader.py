@@ -126,7 +126,10 @@ def _read_aligned(paths: list[Path], config: Reading) -> tuple[Corpus, list[Skip
 
 def _read_pairs(path: Path, config: Reading, held_out: bool) -> tuple[Corpus, list[Skipped]]:
     table = open_table(path, config)
-    table = reviewed_pairs(path, table) or (_without_comments(table) if config.is_glossary else table)
+    if reviewed := reviewed_pairs(path, table, config.columns):
+        table = reviewed
+    elif config.is_glossary:
+        table = _without_comments(table, config)
     if table.columns_are_known:
         config = replace(config, columns=None, known_headers=())
     top = [] if table.keys else list(islice(table.rows(), 50))
@@ -197,12 +200,14 @@ def _read_pairs(path: Path, config: Reading, held_out: bool) -> tuple[Corpus, li
     return Corpus(sources, [targets], np.asarray(lines), gaps, languages, headers if headers[1:] else ()), skipped
 
 
-def _without_comments(glossary: Table) -> Table:
+def _without_comments(glossary: Table, config: Reading) -> Table:
     """Reads a tab-separated glossary as CAT tools do, which allow a line of comment, and a comment after a term."""
     if glossary.delimiter != "\t":
         return glossary
     rows = [row for row in glossary.rows() if not (row.cells and row.cells[0].startswith("#") and len(row.cells) == 1)]
-    if any(len(row.cells) == 2 for row in rows):
+    header = find_header(rows, config)
+    has_third_column = bool(config.columns) or (header is not None and len(rows[header].cells) > 2)
+    if not has_third_column and sum(len(row.cells) == 2 for row in rows) > len(rows) / 3:
         rows = [row._replace(cells=row.cells[:2]) for row in rows]
     return replace(glossary, rows=lambda: iter(rows))
 

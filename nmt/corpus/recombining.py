@@ -14,7 +14,6 @@ from nmt.corpus.aligner import aligned_pairs, stem
 from nmt.corpus.pairs import Corpus
 from nmt.text.spans import OUTPUT_UNIT
 
-_MOST_CELLS = 15_000_000  # for the aligner
 _LONGEST_PART, _LONGEST_SWAP = 12, 4  # words; without spaces, characters
 _TRIES = 4  # stretches of a sentence that are drawn to be swapped, of which some are too long or overlap
 _FROM_DICTIONARY = 0.3  # the share of single words that are swapped for a dictionary's entry, if there is one
@@ -75,7 +74,7 @@ def dictionary_entries(corpus: Corpus) -> list[Pair]:
 
 
 def _with_stretches(corpus: Corpus) -> Iterator[tuple[Pair, list[_Stretch]]]:
-    for source, target, links in aligned_pairs(corpus, _MOST_CELLS):
+    for source, target, links in aligned_pairs(corpus):
         stretches = [
             _Stretch(
                 slice(source.spans[a][0], source.spans[b][1]),

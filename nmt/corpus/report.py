@@ -82,7 +82,7 @@ def _out_of_step(splits: Splits) -> Iterator[Finding]:
 
 
 def _odd_pairs(splits: Splits, figures: dict[str, float]) -> Iterator[Finding]:
-    """Each file is checked whole, since a small split says little about what is usual."""
+    """Finds odd pairs. Each file is checked whole, since a small split says little about what is usual."""
     odd = {key: find_odd_pairs(corpus) for key, corpus in splits.files.items()}
     for kind, description in KINDS.items():
         counts, details = [], []

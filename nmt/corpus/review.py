@@ -3,6 +3,7 @@
 import logging
 import re
 import zlib
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -32,12 +33,12 @@ class Reviewed(NamedTuple):
 class Sheet(NamedTuple):
     languages: tuple[str | None, str | None]
     rows: list[Reviewed]
-    has_further_columns: bool
+    further_columns: set[str]  # their headers
 
 
 def check_of(draft: str) -> str:
-    """Returns a short code of a draft's letters, by which an edit to it shows."""
-    return f"h{zlib.crc32(''.join(filter(str.isalpha, clean(draft))).encode()):08x}"
+    """Returns a short code of a draft's letters and digits, by which an edit to it shows."""
+    return f"h{zlib.crc32(''.join(filter(str.isalnum, clean(draft))).encode()):08x}"
 
 
 def read_sheet(table: Table) -> Sheet | None:
@@ -47,13 +48,13 @@ def read_sheet(table: Table) -> Sheet | None:
         columns = {name.capitalize(): (index, language) for index, (name, language) in enumerate(named) if name}
         if {"Source", "Draft"} < columns.keys() & {*HEADER}:  # a reviewer may have deleted the other columns
             rows = (_reviewed(row, columns) for row in islice(table.rows(), place + 1, None))
-            return Sheet((columns["Source"][1], columns["Draft"][1]), list(rows), not columns.keys() <= {*HEADER})
+            return Sheet((columns["Source"][1], columns["Draft"][1]), list(rows), columns.keys() - {*HEADER})
     return None
 
 
-def reviewed_pairs(path: Path, table: Table) -> Table | None:
-    """Returns the corrected and accepted pairs, if the table is a review sheet."""
-    if not (sheet := read_sheet(table)):
+def reviewed_pairs(path: Path, table: Table, columns: Sequence[int | str] | None) -> Table | None:
+    """Returns the corrected and accepted pairs, if the table is a review sheet and no other `columns` are named."""
+    if not (sheet := read_sheet(table)) or sheet.further_columns & {str(name).capitalize() for name in columns or ()}:
         return None
     troubled = [row for row in sheet.rows if row.trouble]
     for row in troubled[:10]:
@@ -69,7 +70,7 @@ def _reviewed(row: Row, columns: dict[str, tuple[int, str | None]]) -> Reviewed:
     source, draft, correction, accept = (cells.get(name, "") for name in ("Source", "Draft", "Correction", "Accept"))
     if row.fault:
         return Reviewed(row.line, source, "", row.fault)
-    if correction.lower() in ("ok", "x", "✓", "✔") and len(source.split()) > 1:
+    if correction.lower() in _YES and len(source.split()) > 2:
         return Reviewed(
             row.line, source, "", f"its Correction is {correction!r}; to accept a draft, put yes under Accept"
         )

@@ -18,7 +18,7 @@ _ASKED_AS = {"pb": "pt-BR", "zt": "zh-Hant"}
 
 
 class Catalog:
-    """A glossary or a memory serves the first model's languages, in every model that has them."""
+    """A server's models. A glossary or a memory serves the first one's languages, in every model that has them."""
 
     def __init__(
         self, locations: Sequence[str], device: str, glossary: Sequence[Any] = (), memory: Sequence[Any] = ()
@@ -53,7 +53,7 @@ class Catalog:
         ]
 
     def detect(self, text: str, target: str | None = None) -> list[dict[str, Any]]:
-        """Likeliest first. In doubt it favours the languages that it can translate into `target`."""
+        """Returns the text's likely languages, best first. In doubt it favours those with a model into `target`."""
         into = target and self.code(target)
         sources = [a for a, b in self.translators if b == into]
         if not any(map(str.isalpha, text)):
@@ -63,7 +63,7 @@ class Catalog:
         return [{"confidence": round(100 * share, 1), "language": code} for code, share in likeliest]
 
     def detect_each(self, texts: Sequence[str], target: str) -> list[dict[str, Any]]:
-        """One that seems to be in a language with no model, as a name or a short label may, goes with the whole."""
+        """Returns each text's language. One that seems to have no model, as a name may, gets that of the whole."""
         of_whole, into = self.detect(" ".join(texts), target)[0], self.code(target)
         served = {into, *(source for source, written in self.translators if written == into)}
         guesses = [self.detect(text, target)[0] for text in texts]
@@ -76,7 +76,7 @@ class Catalog:
         return self.translators[direction]
 
     def code(self, asked: str) -> str:
-        """The one that it lists for that language."""
+        """Returns the code that the server lists for that language."""
         if asked in self._codes:
             return asked
         wanted = _ASKED_AS.get(asked.lower(), asked)

@@ -76,7 +76,7 @@ class _Step(nn.Module):
 
 
 def _likeliest(log_probs: Tensor, width: Tensor, barred: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """`topk` is slow over a whole vocabulary, so it first finds the groups of tokens with the highest maxima."""
+    """Returns the best log-probabilities and their ids. `topk` is slow, so it first picks the best groups of tokens."""
     size = int(log_probs.size(1))
     if filling := -size % _GROUP:
         log_probs = nn.functional.pad(log_probs, (0, filling), value=-torch.inf)
@@ -153,7 +153,7 @@ class _PlainTranspose(TorchFunctionMode):
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The tracer warns of all that it might get wrong, and on a failure its C++ prints the whole graph."""
+    """Silences the tracer, which warns of all that it might get wrong, and on a failure prints the whole graph."""
     sys.stdout.flush()
     kept = os.dup(1)
     try:

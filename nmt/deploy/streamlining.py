@@ -27,7 +27,7 @@ class Grid:
         self._sentence, self._place = sentence, place
 
     def spread(self, rows: Tensor, like: Tensor) -> Tensor:
-        """[R, any] -> [B, hypotheses, any], with the B of `like`. An empty cell gets the first row."""
+        """Lays rows [R, any] out as [B, hypotheses, any], with the B of `like`. An empty cell gets the first row."""
         across = self._place.max() + 1
         self._cell = self._sentence * across + self._place
         filling = torch.zeros(like.size(0) * across, dtype=torch.long)  # type: ignore[call-overload]
@@ -35,7 +35,7 @@ class Grid:
         return nn.functional.embedding(filling.view(like.size(0), -1), rows)
 
     def collect(self, grid: Tensor) -> Tensor:
-        """[B, hypotheses, any] -> [R, any]"""
+        """Takes the rows [R, any] back out of a grid [B, hypotheses, any]."""
         return grid.flatten(0, 1).index_select(0, self._cell)
 
     def product(self, rows: Tensor, matrices: Tensor) -> Tensor:
@@ -97,7 +97,7 @@ class _Attend(torch.autograd.Function):
 
 
 class _AttendToPast(torch.autograd.Function):
-    """The same for one new position, whose key and value [R, 1, D] it adds to those of the past, and returns."""
+    """Attention from one new position. It adds the key and the value [R, 1, D] to the past's, and returns those too."""
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, keys: Tensor, values: Tensor, heads: int) -> Any:

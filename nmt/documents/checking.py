@@ -12,6 +12,7 @@ REASONS = {
     "foreign": "It was copied, as the model does not know its script",
     "lost": "The model left out a number, sign or code, which was put back and may be in the wrong place",
     "added": "The model wrote a number or sign that the original does not have",
+    "adapted": "It is from the memory, adapted to this sentence's numbers, capitals or marks",
     "unsure": "The model is unsure of it",
 }
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from nmt.documents.checking import REASONS
 from nmt.documents.segments import plain
 from nmt.text.normalize import clean, fold, visible
 
@@ -41,6 +42,10 @@ class Memory:
             return self._rows[key][1]
         known = self._by_form.get(_form(key))
         return _adapted(known, self._rows[known][1], key) if known else None
+
+    def doubt(self, sentence: str) -> str | None:
+        """Returns the reason to check what `get` gives, if that is no person's own wording."""
+        return None if _key(sentence) in self._rows else REASONS["adapted"]
 
     def near(self, sentence: str) -> list[NearMatch]:
         if not self._rows or not (key := _key(sentence)):
@@ -98,6 +103,8 @@ def _adapted(source: str, target: str, sentence: str) -> str | None:
     written = NUMBER.findall(target)
     # After 1, the words around a number change too.
     if any("1" in change or old.count(change[0]) != 1 or written.count(change[0]) != 1 for change in changes.items()):
+        return None
+    if changes and not {*written} <= {*old}:  # as where the translator has added a conversion into miles
         return None
     target = NUMBER.sub(lambda number: changes.get(number[0], number[0]), target)
     target = target.upper() if sentence.isupper() and not source.isupper() else target

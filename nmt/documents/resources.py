@@ -20,7 +20,7 @@ _SYNONYMS = re.compile(r"(?<=\w)\s?;\s?(?=\w)")
 
 
 class PairsFile(NamedTuple):
-    """A glossary or a memory, with what its own text does not say."""
+    """The file of a glossary or a memory, with its columns and its encoding."""
 
     path: str | os.PathLike[str]
     columns: Sequence[int | str] | None = None  # the source's and the target's header, letter or number
@@ -32,7 +32,9 @@ class UnreadableResource(InputError):
 
 
 class Resources:
-    """The export's own pairs come first, and then the user's files, which are read anew when edited.
+    """Holds the glossary and the memory.
+
+    The export's own pairs come first, and then the user's files, which are read anew when edited.
 
     With `target_first`, the files were made for the reverse direction, which matters if their columns have no names.
     `headers` are those of the model's corpus.

@@ -81,18 +81,20 @@ def _lines_needed(text: str, width: int) -> int:
     return math.ceil(1.2 * (len(text) + len(text.encode())) / 2 / width)
 
 
-def may_write_sheet(path: Path, memory: Memory) -> bool:
-    """Whether a new sheet may go to `path`. A reviewer's work is never replaced, and the memory must have all of it."""
+def check_sheet(path: Path, memory: Sequence[tuple[str, str]], has_output: bool) -> None:
+    """Checks the name for a sheet. One that exists is never replaced, and the memory must have its corrections."""
     if path.suffix.lower() != ".xlsx":
         raise InputError(f"A review sheet is a workbook, so its name must end in .xlsx, unlike {path}")
     with extra("workbooks", "A review sheet"):
         import xlsxwriter  # noqa: F401  so that its absence shows before the translating
 
     if not path.exists():
-        return True
+        return
     if not (sheet := read_sheet(open_table(path, Reading()))):
         raise InputError(f"{path} exists, and is not a review sheet: name another file")
-    if not all(memory.get(row.source) for row in sheet.rows if row.translation and row.source):
+    if not {(row.source, row.translation) for row in sheet.rows if row.translation and row.source} <= {*memory}:
         remedy = f"add --memory {path} to use it, or name another file for a new sheet"
-        raise InputError(f"{path} holds a reviewer's work, which a new sheet would replace", remedy=remedy)
-    return not (sheet.has_further_columns or any(row.translation or row.trouble for row in sheet.rows))
+        raise InputError(f"{path} holds a reviewer's work", remedy=remedy)
+    if not has_output:
+        remedy = "add --output to write the document, or name another file for a new sheet"
+        raise InputError(f"{path} exists already, and a sheet is never replaced", remedy=remedy)

@@ -109,10 +109,10 @@ def _place_of_sentence(sentence: Element, target: Element) -> Element:
 def _fill(target: Element, segment: Segment, translation: str) -> None:
     target.text, target[:] = None, []
     inside = [target]
-    for kind, meaning in segment.unpacked(translation):
-        if kind is None and len(inside[-1]):
+    for _, meaning in segment.unpacked(translation):
+        if isinstance(meaning, str) and len(inside[-1]):
             inside[-1][-1].tail = (inside[-1][-1].tail or "") + meaning
-        elif kind is None:
+        elif isinstance(meaning, str):
             inside[-1].text = (inside[-1].text or "") + meaning
         elif meaning[0] == _START:
             inside.append(etree.SubElement(inside[-1], meaning[1].tag, meaning[1].attrib))

@@ -57,7 +57,7 @@ class Pool:
 
     @contextmanager
     def lease(self) -> Iterator[Lease | None]:
-        """None if too few devices are free just now."""
+        """Holds a job's devices within the block. It yields None if too few are free just now."""
         if not (held := self._try_to_take()):
             yield None
             return
@@ -90,7 +90,8 @@ def free_memory() -> int:
     """Returns the bytes of memory that further processes could take."""
     limits = [psutil.virtual_memory().available]
     with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))  # a container's
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())  # a container's
+        limits.append(limit - psutil.Process().memory_info().rss)
     return min(limits)
 
 
@@ -126,7 +127,7 @@ class Gpus(NamedTuple):
 
 
 def visible_gpus() -> Gpus:
-    """The variables stand in the order in which torch heeds them."""
+    """Returns the GPUs that this process may use. It reads the variables in the order in which torch does."""
     on_rocm = "rocm" in version("torch")
     rocm_variables = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES") if on_rocm else ()
     for variable in (*rocm_variables, "CUDA_VISIBLE_DEVICES"):
@@ -137,7 +138,7 @@ def visible_gpus() -> Gpus:
 
 
 def _nvidia() -> list[str]:
-    """A GPU that MIG has divided counts as its instances, which have UUIDs and no index."""
+    """Lists NVIDIA's GPUs. One that MIG has divided counts as its instances, which have UUIDs and no index."""
     if not shutil.which("nvidia-smi"):
         return []
     listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
@@ -146,6 +147,6 @@ def _nvidia() -> list[str]:
 
 
 def _amd() -> list[str]:
-    """The driver lists the CPUs too, without SIMD units."""
+    """Lists AMD's GPUs. The driver lists the CPUs too, without SIMD units."""
     nodes = (path.read_text() for path in _AMD_NODES.glob("*/properties") if os.access(path, os.R_OK))
     return list(map(str, range(sum(bool(re.search(r"^simd_count [1-9]", node, re.MULTILINE)) for node in nodes))))

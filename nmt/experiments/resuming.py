@@ -14,7 +14,8 @@ from nmt.messages import InputError, command, short_path
 
 # How long and where a run trains, and where its corpus now lies. Anything else would make it another experiment.
 _MAY_CHANGE = re.compile(
-    r"(trainer|speed|early_stopping)\..+|test|save_every_minutes|review_pairs|data\.(path|train|val|test|encoding)"
+    r"(trainer|speed|early_stopping)\..+|test|save_every_minutes|review_pairs"
+    r"|data\.(path|train|val|test|encoding|columns)"
 )
 _EXCHANGEABLE_CODE = ("callbacks.", "loggers.", "trainer.")
 
@@ -48,8 +49,9 @@ def resumed_job(typed: dict[str, Any], overrides: list[str]) -> Job:
     for key in limits_to_lift(values, changes):  # the run trains on to its new limit
         _settle(values, key, LIMITS[key])
         kept.pop(key, None)
-    has_moved = any(DATA_FILE_KEY.fullmatch(key) and new[key] != old.get(key) for key in changes)
-    return Job(str(folder.path), values, list((kept | changes).values()), resuming=True, rereads=has_moved)
+    of_files = (key for key in changes if DATA_FILE_KEY.fullmatch(key) or key == "data.columns")
+    rereads = any(new[key] != old.get(key) for key in of_files)
+    return Job(str(folder.path), values, list((kept | changes).values()), resuming=True, rereads=rereads)
 
 
 def resume_command(folder: RunFolder, values: dict[str, Any], *overrides: str) -> str:

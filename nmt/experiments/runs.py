@@ -80,6 +80,9 @@ class RunFolder:
             if not resuming and any(file.exists() for file in saved):
                 remedy = "choose another hydra.run.dir, or use resume="
                 raise InputError(f"{self.path} already holds a run", key="hydra.run.dir", remedy=remedy)
+            for members in () if resuming else (self.members, self.first_stage.members):
+                for stale in members.glob("*/checkpoints/*.ckpt"):  # of a run whose first member never saved
+                    stale.unlink()
             for partial in self.path.glob("*/.*.partial"):  # left by a kill in the middle of a save
                 partial.unlink()
             yield

@@ -6,7 +6,9 @@ _CACHED_KERNELS = 128
 
 
 def limit_kernel_cache() -> None:
-    """oneDNN keeps a compiled kernel for every shape that it meets, and batches come in very many shapes.
+    """Limits the memory that oneDNN takes.
+
+    It keeps a compiled kernel for every shape that it meets, and batches come in very many shapes.
 
     The commands and training call this before their first step. `Translator` leaves its host program alone.
     """

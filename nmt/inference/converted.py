@@ -18,7 +18,7 @@ _SENTENCES_IN_A_CALL = 64  # Ctrl-C takes effect only between two calls
 
 
 class Converted:
-    """Making one raises if CTranslate2 is missing, does not know the model, or cannot run it on this device."""
+    """A pretrained model in CTranslate2. Making one raises if that is missing, or cannot run it on this device."""
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, precision: str | None = None) -> None:
         import ctranslate2
@@ -42,7 +42,7 @@ class Converted:
         self.translate(["a"], self._tokenizers.directions[0].target, search)
 
     def translate(self, sentences: Sequence[str], to: str, search: SearchConfig) -> list[str]:
-        """A translation that reaches its length limit comes back blank."""
+        """Translates the sentences. A translation that reaches its length limit comes back blank."""
         source, target = self._tokenizers.source, self._tokenizers.target
         ids = [source.encode(sentence)[: self._tokenizers.most_tokens] for sentence in sentences]
         search = self._tokenizers.limited(search)

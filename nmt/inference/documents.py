@@ -139,7 +139,7 @@ class DocumentTranslator:
         new = [sentence for sentence, text in zip(sentences, known, strict=True) if not text]
         translated = iter(self._translated(new, self._search, 1, aligned))
         options = [
-            [self.given(sentence, text, aligned)] if text else next(translated)
+            [self.given(sentence, text, aligned, memory.doubt(sentence.text))] if text else next(translated)
             for sentence, text in zip(sentences, known, strict=True)
         ]
         if alternatives:
@@ -151,10 +151,10 @@ class DocumentTranslator:
                 choices += list(distinct.values())[:alternatives]
         return options
 
-    def given(self, sentence: Sentence, text: str, aligned: bool = True) -> Translation:
+    def given(self, sentence: Sentence, text: str, aligned: bool = True, doubt: str | None = None) -> Translation:
         """Returns a person's translation, with the sentence's marks."""
         text = clean(without_repeated_markup(text, sentence.text)) or text
-        translation = Translation.remembered(text)
+        translation = Translation.remembered(text, doubt)
         if not (aligned or plain(sentence.text) != sentence.text):
             return translation
         protected = Protector(self._engine.tokenizers, self.direction.target).for_given_translation(sentence.text)

@@ -38,7 +38,7 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 
 def check_graphs(folder: Path, description: dict[str, Any]) -> None:
-    """A graph with wrong weights loads like any other. Format 1 has no checksums."""
+    """Refuses a graph that fails its checksum, since it would load like any other. Format 1 has no checksums."""
     for name in (ENCODER, STEP) if description["format"] > 1 else ():
         if not (folder / name).is_file() or checksum([folder / name]) != description["sha256"][name]:
             raise InputError(f"{folder / name} is missing or damaged, by its checksum: run nmt-export again")

@@ -126,6 +126,8 @@ def _directions_of(name: str, settings: Any, hf_tokenizer: Any, wanted: Directio
         return tuple(dict.fromkeys([wanted, wanted.reversed()]))
     in_name = _OPUS_NAME.search(Path(name).name)
     source, target = in_name.groups() if in_name else (hf_tokenizer.source_lang or "", hf_tokenizer.target_lang or "")
+    if len(source) == len(target) == 2 and not all(map(same_language, (source, target), wanted)):
+        return (Direction(source, target),)
     # A side may be a family of languages, so the direction that it matches better is the one.
     matches = {
         x: same_language(source, x.source) + same_language(target, x.target) for x in (wanted, wanted.reversed())

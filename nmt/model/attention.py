@@ -18,7 +18,7 @@ class Memory(NamedTuple):
 
 
 def weighted_average(weights: Tensor, values: Tensor) -> Tensor:
-    """[B, S], [B, S, any] -> [B, any]"""
+    """Averages each sentence's values [B, S, any] by its weights [B, S]."""
     return fast.matmul(weights, values)
 
 

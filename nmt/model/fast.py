@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import Function, once_differentiable
 
-_BLOCK_TOKENS = 512  # a whole batch's logits would not fit the processor's cache
+BLOCK_TOKENS = 512  # a whole batch's logits would not fit the processor's cache, and would leave holes in the heap
 
 
 @dataclass
@@ -204,7 +204,7 @@ class CrossEntropy(Function):
             features, rows, smoothed = features.to(dtype), weight.to(dtype), smoothed.to(dtype)
             logits_of, back = _linear_map(rows, bias.to(dtype)), _linear_map(rows.mT)
             of_features, of_weight, of_bias = [], torch.zeros_like(weight), torch.zeros_like(bias)
-            for x, label in zip(features.split(_BLOCK_TOKENS), labels[:, None].split(_BLOCK_TOKENS), strict=True):
+            for x, label in zip(features.split(BLOCK_TOKENS), labels[:, None].split(BLOCK_TOKENS), strict=True):
                 logits = logits_of(x)
                 p = logits.softmax(dim=1)
                 logit, chance = logits.gather(1, label).to(weight.dtype), p.gather(1, label).to(weight.dtype)

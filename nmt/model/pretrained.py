@@ -28,7 +28,7 @@ def import_transformers() -> Any:
 
 
 def network_config(stored: str, **changes: Any) -> Any:
-    """Whatever a stored file says, the code is transformers' own."""
+    """Returns a network's settings from their JSON, without any that would name code."""
     values = {name: value for name, value in json.loads(stored).items() if is_plain_setting(name)}
     config = import_transformers().AutoConfig.for_model(**values)
     config.update({name: value for name, value in changes.items() if hasattr(config, name)})

@@ -207,8 +207,8 @@ class EarlyStop(Callback):
 class ReleaseMemory(Callback):
     """Hands freed memory back.
 
-    Batches of many shapes leave holes all over glibc's heap, which it keeps unless asked. The heap's top it would hand
-    back after every step, only to fetch it again.
+    Batches of many shapes leave holes all over glibc's heap, which it keeps unless asked. It is also told to keep
+    the top of the heap, which it would give back after every step and then fetch again.
     """
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:

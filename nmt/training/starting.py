@@ -48,10 +48,13 @@ def begin(
         draft = parse(Config, with_choices(draft.values(), flatten(last.header.config.values())))
     elif draft.init_from:
         log.info(f"Starting from {draft.init_from}, with its architecture and tokenizers")
-        parent = load_checkpoint(draft.init_from).members[0]
+        parent, *others = load_checkpoint(draft.init_from).members
+        if others:
+            log.info("That is an ensemble. Each member of this run starts from the one with its number")
 
     is_in_a_sweep = bool(job.shared_folder)  # whose other jobs need the cores
-    data = build_data_module(draft if is_in_a_sweep else _with_members_chosen(draft))
+    is_pretrained = bool(parent and parent.header.config.model.pretrained)
+    data = build_data_module(draft if is_in_a_sweep or is_pretrained else _with_members_chosen(draft))
     if last:
         dataset = _dataset_of(folder, last.header, data, job.rereads)
     elif parent and first_stage:

@@ -81,6 +81,20 @@ def test_a_glossary_is_read_as_a_cat_tool_reads_it():
     assert glossary(written([("it", "en"), *rows]), "terms.csv").pairs("glossary") == rows
 
 
+def test_an_unfinished_row_does_not_cost_a_glossary_its_third_column():
+    text = "Italian\tPart of speech\tEnglish\ngatto\tnoun m.\tcat\ncane\tnoun m.\nre\tnoun\tking\n"
+    assert (
+        glossary(text).pairs("glossary")
+        == glossary(text, columns=["A", "C"]).pairs("glossary")
+        == [("gatto", "cat"), ("re", "king")]
+    )
+
+
+def test_remembered_headers_that_name_no_language_leave_the_order_to_the_text():
+    rows = [("source", "target"), *((b, a) for a, b in PAIRS)]
+    assert read(written(rows), "pairs.csv", known_headers=("source", "target"), **IT_EN)[0] == PAIRS
+
+
 def test_each_file_of_a_command_has_its_own_columns(exported):
     Path("terms.csv").write_text(written([*LEXICON, ("ba", "Noun", "TERM")]))
     Path("memory.csv").write_text(written([("Mine!", "a note here", "ca da"), ("Yours!", "another one", "da da")]))

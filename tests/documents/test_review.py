@@ -58,12 +58,13 @@ def test_the_sheet_has_each_sentence_once_as_text_with_its_place_doubt_and_near_
 
 def test_the_same_command_finishes_the_document_and_leaves_the_sheet_alone(command, exported):
     call(*command)
-    assert call(*command, "--memory", "sheet.xlsx").code == 0  # nothing has been reviewed yet
+    assert "never replaced" in call(*command, "--memory", "sheet.xlsx").error
     rows = reviewed(
         "sheet.xlsx", {"Correction": "One,\ntwo!"}, {"Correction": "Three **four** five?"}, {"Accept": "Yes"}
     )
     saved = Path("sheet.xlsx").read_bytes()
-    assert "--memory sheet.xlsx" in call(*command).error
+    older = [("hch", "tar"), *((row["Source"].value, "An older one!") for row in rows)]
+    assert "--memory sheet.xlsx" in call(*command, "--memory", write_pairs(Path("older.tsv"), older)).error
     assert call(*command, "--memory", "sheet.xlsx", "--output", "out.txt").code == 0
     first, second, *_ = lines = Path("out.txt").read_text().split("\n\n")
     assert first.replace("**", "") == "One, two! Three four five?" and first.count("**") == 2
@@ -76,7 +77,9 @@ def test_the_same_command_finishes_the_document_and_leaves_the_sheet_alone(comma
 
 def test_what_is_unclear_is_left_out_and_named(command, caplog):
     call(*command)
-    reviewed("sheet.xlsx", {"Draft": "Typed over"}, {"Accept": "ask Ana"}, {"Correction": "OK"}, {"Correction": "Mine"})
+    reviewed(
+        "sheet.xlsx", {"Draft": "Typed over"}, {"Accept": "ask Ana"}, {"Correction": "yes"}, {"Correction": "Mine"}
+    )
     assert read_corpus("sheet.xlsx", Reading())[0].targets == ["Mine"]
     assert all(x in caplog.text for x in ("row 2 ", "Draft has been edited", "ask Ana", "put yes under Accept"))
 
@@ -145,6 +148,7 @@ ROWS = [
     ("Sono 102 metri.", "It is a hundred and two metres."),
     ("Vale 10².", "It is 10²."),
     ("Tra 3 e 3.", "From 3 to 3."),
+    ("Dista 10 km.", "It is 10 km (6 miles) away."),
 ]
 LOOKED_UP = {
     "Prendi 5 pastiglie alle 2.": "At 2, take 5 tablets.",
@@ -157,6 +161,7 @@ LOOKED_UP = {
     "Sono 10² metri.": None,
     "Vale 102.": None,
     "Tra 3 e 4.": None,
+    "Dista 80 km.": None,
     "Il Gatto dorme.": None,
     "Il <f1>gatto</f1> dorme.": None,
 }
@@ -164,6 +169,22 @@ LOOKED_UP = {
 
 def test_a_memory_adapts_a_row_only_where_that_is_safe():
     assert {sentence: Memory(ROWS).get(sentence) for sentence in LOOKED_UP} == LOOKED_UP
+
+
+def test_an_adapted_row_is_doubted_and_a_persons_signs_stay(exported):
+    rows = [("hch", "tar"), ("ba 21 ca", "May 21st"), ("da fa", "Press <Enter> for 2 * 3 * 4")]
+    translator = Translator.load(exported, memory=write_pairs(Path("memory.tsv"), rows))
+    (exact,), (adapted,) = translator.translate_n_best(["ba 21 ca", "ba 22 ca"])
+    assert not exact.doubt and "adapted" in adapted.doubt and adapted.confidence is None
+    doubts = []
+    written = translator.translate_document("da fa\n\n<i>da</i> fa\n\nba 22 ca", on_doubts=doubts.extend)
+    assert written.replace("<i>", "").replace("</i>", "").count(rows[2][1]) == 2
+    assert [doubt.source for doubt in doubts] == ["ba 22 ca"]
+
+
+def test_a_corpus_that_resembles_a_sheet_is_read_by_the_columns_that_are_named():
+    Path("pairs.tsv").write_text("Source\tDraft\tFinal\tCheck\nPiove.\tIt rain.\tIt rains.\tdone\n")
+    assert read_corpus("pairs.tsv", Reading(columns=["Source", "Final"]))[0].targets == ["It rains."]
 
 
 def test_the_nearest_matches_of_many_sentences_are_those_of_each():

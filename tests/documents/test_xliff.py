@@ -105,3 +105,10 @@ def test_an_entity_is_never_expanded():
     doctype = f'<!DOCTYPE xliff [<!ENTITY e SYSTEM "{Path("secret").absolute().as_uri()}">]>'
     written = translated("a.xlf", doctype + VERSION_2.replace("nero", "&e;"))[0]
     assert b"hidden" not in written.lower() and written.count(b"&e;") == 2
+
+
+def test_a_private_character_in_a_source_is_kept(exported):
+    source = '<trans-unit id="a"><source>ba \U000f0001 ca</source></trans-unit>'
+    Path("in.xlf").write_text(f'<xliff version="1.2"><file><body>{source}</body></file></xliff>', encoding="utf-8")
+    Translator.load(exported).translate_file("in.xlf", "out.xlf")
+    assert "\U000f0001" in inner(parsed(Path("out.xlf").read_bytes()), "a")

@@ -308,7 +308,7 @@ def test_marian_stays_within_its_positions_and_its_direction(saved):
     ((best,),) = engine.translate_all([long], search)
     assert len(best.source_tokens) == 21 and len(best.tokens) <= 21
     assert len(Converted(checkpoint, torch.device("cpu")).translate([long], "en", search)) == 1
-    assert load_named_models(["opus-mt-en-it"], Direction("fr", "en")).tokenizers.directions == (("en", "fr"),)
+    assert load_named_models(["opus-mt-en-it"], Direction("it", "en")).tokenizers.directions == (("en", "it"),)
     both = load_named_models([str(saved("nllb"))], Direction("it", "en")).tokenizers.directions
     assert both == (("it", "en"), ("en", "it"))
 

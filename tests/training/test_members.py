@@ -104,3 +104,12 @@ def test_auto_prints_and_stores_its_choice_and_leaves_a_sweep_its_cores(corpus, 
 def test_members_cannot_have_several_ranks():
     with pytest.raises(InputError, match="trainer.devices=1"):
         load_config("members=2", "trainer.devices=2")
+
+
+def test_a_new_run_does_not_take_up_the_members_of_one_that_never_saved():
+    (stale := RunFolder(Path("run")).member(2).last).parent.mkdir(parents=True)
+    stale.touch()
+    with RunFolder(Path("run")).claim(resuming=True):
+        assert stale.exists()
+    with RunFolder(Path("run")).claim(resuming=False):
+        assert not stale.exists()

@@ -192,7 +192,7 @@ function draw(row, option) {
   row.source.replaceChildren(...read, rest);
   row.target.replaceChildren(...option.parts.map(([text, place]) => (place < 0 ? plain(text) : word(plain(text), place))));
   row.node.className = option.doubt ? "doubtful" : "";
-  const note = option.correction ? "Your correction" : option.from_memory ? "From the memory" : (option.doubt ?? "");
+  const note = option.correction ? "Your correction" : (option.doubt ?? (option.from_memory ? "From the memory" : ""));
   const edit = button("Correct", () => toggleEditor(row), { className: "edit", ariaExpanded: Boolean(row.editor) });
   row.notes.replaceChildren(element("span", {}, note), edit);
 }

@@ -32,10 +32,15 @@ function textDocument(text) {
 }
 
 function withoutRepeatedMarkup(correction, sentence) {
+  if (plain(sentence) === sentence) return correction;
+  const signs = matches(patterns.typedMarkup, correction);
+  const isMarkup = (sign, { opened, closed, stress, code, edge }) => {
+    if (opened || closed) return ["opened", "closed"].every((end) => signs.some(({ groups }) => groups[end] === (opened || closed)));
+    if (!stress) return !code && !edge;
+    return signs.filter((x) => x[0] === sign && correction.slice(Math.max(x.index - 1, 0), x.end + 1) !== ` ${sign} `).length > 1;
+  };
   return correction.replace(patterns.typedMarkup, (sign, ...rest) => {
-    const { opened, closed, code, edge } = rest.at(-1);
-    const isMarkup = opened || closed || (plain(sentence) !== sentence && !code && !edge);
-    return isMarkup && !sentence.includes(sign) ? "" : sign;
+    return isMarkup(sign, rest.at(-1)) && !sentence.includes(sign) ? "" : sign;
   });
 }
 

@@ -162,6 +162,7 @@ function adapted(source, target, sentence) {
   const changes = old.map((number, place) => [number, now[place]]).filter(([a, b]) => a !== b);
   const isOnce = (number, numbers) => numbers.filter((other) => other === number).length === 1;
   if (changes.some((change) => change.includes("1") || !isOnce(change[0], old) || !isOnce(change[0], written))) return;
+  if (changes.length && !written.every((number) => old.includes(number))) return;
   target = target.replace(patterns.number, (number) => new Map(changes).get(number) ?? number);
   if (isUpper(sentence) && !isUpper(source)) target = target.toUpperCase();
   return quoted ? quoted[1] + target + quoted[3] : target;

@@ -104,6 +104,7 @@ const requests = {
     for (const { text, correction } of request.sentences) {
       const given = correction ?? direction.memory.get(text);
       const best = given ? await withMarksOf(text, given, direction) : (await searched(text, direction, beam_size, 1))[0];
+      if (given && !correction && !direction.memory.rows.has(memoryKey(text))) best.doubt = constants.reasons.adapted;
       const others = alternatives ? await searched(text, direction, Math.max(beam_size, alternatives + 1), alternatives + 1) : [];
       const distinct = [best, ...others].filter((option, place, all) => place === all.findIndex((x) => textOf(x) === textOf(option)));
       answers.push({ options: distinct.slice(0, alternatives + 1), near: alternatives ? direction.memory.near(text) : [] });
