@@ -378,6 +378,8 @@ def _with_inner_marks(spans: list[_Span], codes: list[_Code]) -> tuple[list[_Spa
             ends = places[kind_and_number(code.text)[1]]
             if len(ends) == 2 and span.start <= ends[0] < ends[1] <= span.end and ends != [span.start, span.end]:
                 inner.append(code)
+        if inner and any(span.start < x.place < span.end and x.kind != POINT and x not in inner for x in codes):
+            inner = []  # a pair that cuts the span is widened over it, and would enclose these
         kept = span.kept
         for code in reversed(inner):
             kept = kept[: code.place - span.start] + code.text + kept[code.place - span.start :]

@@ -333,27 +333,27 @@ def _stretch_for(
     return start if mark.opening else room[0], end if mark.closing else room[1]
 
 
-def _pairs_around(column: int, marks: list[Mark]) -> list[str]:
-    """Returns the opening marks of the pairs that enclose a unit of the source, outermost first."""
+def _pairs_around(column: int, marks: list[Mark]) -> list[int]:
+    """Returns the numbers of the pairs that enclose a unit of the source, outermost first."""
     for mark in marks:
         if mark.first <= column < mark.last:
-            is_whole_code = mark.closing and MARK.match(mark.opening)
-            return [*([mark.opening] if is_whole_code else []), *_pairs_around(column, mark.inner)]
+            either = mark.opening or mark.closing  # the other may be in another sentence
+            return [*([kind_and_number(either)[1]] if MARK.match(either) else []), *_pairs_around(column, mark.inner)]
     return []
 
 
-def _keep_nesting(kept: str, pairs: list[str], parts: list[tuple[str, int]]) -> None:
+def _keep_nesting(kept: str, pairs: list[int], parts: list[tuple[str, int]]) -> None:
     """Moves a kept element, such as code or a field, to the nearest place that lies in just its source's `pairs`."""
     texts = [text for text, _ in parts]
     numbers = [kind_and_number(text) if MARK.fullmatch(text) else (-1, -1) for text in texts]
-    opened: list[str] = []
+    opened = [number for kind, number in reversed(numbers) if kind == CLOSE and (OPEN, number) not in numbers]
     places = []
     for place, (kind, number) in enumerate([*numbers, (-1, -1)]):
         places += [place] if opened == pairs else []
-        if kind == OPEN and (CLOSE, number) in numbers:
-            opened.append(texts[place])
-        elif kind == CLOSE and (OPEN, number) in numbers:
-            opened.pop()
+        if kind == OPEN:
+            opened.append(number)
+        elif kind == CLOSE:
+            opened.remove(number)
     if (now := texts.index(kept)) not in places:
         new = min(places, key=lambda place: abs(place - now))
         is_after_a_word = new > 0 and numbers[new - 1][0] != OPEN and not texts[new - 1].isspace()

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from nmt import InputError
@@ -50,7 +50,7 @@ def file_of(name, paragraphs):
     def escaped(text):
         if name == "a.md":
             return re.sub(r"[^\w\s]|_", lambda x: f"\\{x[0]}" if x[0].isascii() else x[0], text)
-        return text.replace("<b>", "") if name in ("a.txt", "a.srt") else html.escape(text, quote=False)
+        return text.replace("<b>", "b") if name in ("a.txt", "a.srt") else html.escape(text, quote=False)
 
     styles, space = {"": "{}"} | SYNTAX[name], run(" ") if name == "a.docx" else " "
     written = [space.join(styles.get(style, styles[""]).format(escaped(x)) for style, x in one) for one in paragraphs]
@@ -72,6 +72,9 @@ def kept_in(text):
 @pytest.mark.parametrize("name", SYNTAX)
 @settings(max_examples=40)
 @given(paragraphs=st.lists(PARAGRAPH, min_size=1, max_size=3), seed=st.integers(0, 999))
+@example(paragraphs=[[("b", "≥"), ("b", "3 il")]], seed=0)
+@example(paragraphs=[[("code", "il"), ("b", "qui. il")]], seed=1)
+@example(paragraphs=[[("", "il"), ("b", "il qui. il"), ("code", "il")]], seed=0)
 def test_nothing_is_lost_or_made_up(name, paragraphs, seed):
     structure, text = view(name, data := file_of(name, paragraphs))
     for translate in (lambda x: f"{x} zork", scrambling(seed, placeholders=bool(seed % 2))):

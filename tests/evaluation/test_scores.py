@@ -97,7 +97,7 @@ def test_the_script_chooses_the_tokeniser(language, text, tokeniser):
 def test_repetitions_and_lost_numbers_are_counted_against_the_reference():
     rows = [
         ("Ho 1.000 libri e 7 penne", "I have 1,000 books and 7 pens", "I have 1000 books and pens"),
-        ("nel 1999", "in that year", "in the end in the end"),
+        ("nel 1999", "in that year", "in the end in the end in the end"),
         ("12 e 12", "on and on and on , 12 and 12", "on and on and on , 12"),
         ("a", "b", "b"),
     ]

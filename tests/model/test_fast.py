@@ -37,7 +37,7 @@ def both_ways(model, *arguments, **options):
     ],
 )
 def test_the_loss_and_every_gradient_are_the_plain_ones(architecture, changes, forced, monkeypatch):
-    monkeypatch.setattr(fast, "_BLOCK_TOKENS", 5)
+    monkeypatch.setattr(fast, "BLOCK_TOKENS", 5)
     model = tiny_model(architecture, **changes)
     torch.testing.assert_close(*both_ways(model, forced, further=lambda forward: forward.attention.square().sum()))
 

@@ -295,10 +295,10 @@ def test_a_language_gets_nllbs_code_for_it_and_its_script(saved, caplog, languag
 
 
 def test_marian_stays_within_its_positions_and_its_direction(saved):
-    shutil.copytree(saved("marian"), "opus-mt-en-it")
-    settings = read_json("opus-mt-en-it/config.json") | {"max_position_embeddings": 24}
-    Path("opus-mt-en-it/config.json").write_text(json.dumps(settings))
-    checkpoint = checkpoint_of("opus-mt-en-it")
+    shutil.copytree(saved("marian"), "opus-mt-en-fr")
+    settings = read_json("opus-mt-en-fr/config.json") | {"max_position_embeddings": 24}
+    Path("opus-mt-en-fr/config.json").write_text(json.dumps(settings))
+    checkpoint = checkpoint_of("opus-mt-en-fr")
     checkpoint = replace(checkpoint, header=Header.from_state(checkpoint.header.state()))
     engine, search, long = (
         build_engine([checkpoint], "cpu", None),
@@ -308,7 +308,7 @@ def test_marian_stays_within_its_positions_and_its_direction(saved):
     ((best,),) = engine.translate_all([long], search)
     assert len(best.source_tokens) == 21 and len(best.tokens) <= 21
     assert len(Converted(checkpoint, torch.device("cpu")).translate([long], "en", search)) == 1
-    assert load_named_models(["opus-mt-en-it"], Direction("it", "en")).tokenizers.directions == (("en", "it"),)
+    assert load_named_models(["opus-mt-en-fr"], Direction("fr", "en")).tokenizers.directions == (("en", "fr"),)
     both = load_named_models([str(saved("nllb"))], Direction("it", "en")).tokenizers.directions
     assert both == (("it", "en"), ("en", "it"))
 

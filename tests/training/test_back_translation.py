@@ -117,7 +117,7 @@ def test_a_rank_stops_waiting_for_back_translations_once_the_first_has_ended():
 
 def test_a_translation_loops_only_if_its_sentence_does_not():
     assert loops(
-        ["Ein", "Hund", "läuft", "und", "ein", "Hund", "läuft", "und", "ein", "Hund", "läuft"], ["a", "dog", "runs"]
+        ["ein", "Hund", "läuft", "und", "ein", "Hund", "läuft", "und", "ein", "Hund", "läuft"], ["a", "dog", "runs"]
     )
     spelt_out = "I do not know who he is and I do not know where he lives"
     assert not loops(spelt_out.split(), ["Non", "so", "chi", "sia", "né", "dove", "viva"])

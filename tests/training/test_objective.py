@@ -33,7 +33,7 @@ VARIANTS = [
 def test_blocks_of_tokens_leave_the_gradients(config, monkeypatch):
     model, batch, found = tiny_model("luong", output_dropout=0.3), batch_of(), []
     for block in (1000, 4):
-        monkeypatch.setattr("nmt.training.objective._CPU_BLOCK_TOKENS", block)
+        monkeypatch.setattr("nmt.model.fast.BLOCK_TOKENS", block)
         torch.manual_seed(1)
         found.append(gradients(model, loss_of(model, batch, [True, False] * 5, config)))
     torch.testing.assert_close(*found)

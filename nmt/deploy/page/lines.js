@@ -32,10 +32,10 @@ function textDocument(text) {
 }
 
 function withoutRepeatedMarkup(correction, sentence) {
-  if (plain(sentence) === sentence) return correction;
   const signs = matches(patterns.typedMarkup, correction);
   const isMarkup = (sign, { opened, closed, stress, code, edge }) => {
     if (opened || closed) return ["opened", "closed"].every((end) => signs.some(({ groups }) => groups[end] === (opened || closed)));
+    if (plain(sentence) === sentence) return false;
     if (!stress) return !code && !edge;
     return signs.filter((x) => x[0] === sign && correction.slice(Math.max(x.index - 1, 0), x.end + 1) !== ` ${sign} `).length > 1;
   };

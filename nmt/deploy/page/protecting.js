@@ -147,6 +147,7 @@ function withInnerMarks(spans, codes) {
       const [start, end] = all.filter((other) => numberOf(other.mark) === numberOf(mark)).map(({ place }) => place);
       return span.start <= start && start < end && end <= span.end && (start > span.start || end < span.end);
     });
+    if (codes.some((x) => span.start < x.place && x.place < span.end && kindOf(x.mark) !== POINT && !inner.includes(x))) continue;
     for (const { place, mark } of [...inner].reverse()) span.kept = span.kept.slice(0, place - span.start) + mark + span.kept.slice(place - span.start);
     codes = codes.filter((code) => !inner.includes(code));
   }

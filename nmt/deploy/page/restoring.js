@@ -181,16 +181,18 @@ const isMark = (text) => Boolean(text) && text.match(patterns.mark)?.[0] === tex
 
 function pairsAround(column, marks) {
   const mark = marks.find(({ first, last }) => first <= column && column < last);
-  return mark ? [...(mark.closing && isMark(mark.opening) ? [mark.opening] : []), ...pairsAround(column, mark.inner)] : [];
+  const either = mark?.opening || mark?.closing;
+  return mark ? [...(isMark(either) ? [numberOf(either)] : []), ...pairsAround(column, mark.inner)] : [];
 }
 
 function keepNesting(kept, pairs, parts) {
-  const [texts, opened, places] = [parts.map(([text]) => text), [], []];
+  const [texts, places] = [parts.map(([text]) => text), []];
   const is = (text, kind) => isMark(text) && kindOf(text) === kind;
+  const opened = texts.filter((text) => is(text, CLOSE) && !texts.includes(markOf(OPEN, numberOf(text)))).map(numberOf).reverse();
   [...texts, ""].forEach((text, place) => {
     if (String(opened) === String(pairs)) places.push(place);
-    if (is(text, OPEN) && texts.includes(markOf(CLOSE, numberOf(text)))) opened.push(text);
-    if (is(text, CLOSE) && texts.includes(markOf(OPEN, numberOf(text)))) opened.pop();
+    if (is(text, OPEN)) opened.push(numberOf(text));
+    if (is(text, CLOSE)) opened.splice(opened.indexOf(numberOf(text)), 1);
   });
   const now = texts.indexOf(kept);
   if (places.includes(now)) return;
