@@ -67,6 +67,7 @@ def test_links_lead_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings], (page, anchor)
 
 
+@pytest.mark.heavy
 def test_the_wheel_holds_everything_and_trains_outside_the_checkout():
     for name in ("nmt", "conf", "hydra_plugins"):
         shutil.copytree(ROOT / name, f"source/{name}", ignore=shutil.ignore_patterns("__pycache__"))

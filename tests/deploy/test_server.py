@@ -249,7 +249,8 @@ def test_a_correction_on_the_page_is_never_lost_or_left_out(port, browser):
     page.close()
 
 
-@pytest.mark.parametrize("trouble", [signal.SIGTERM, pytest.param(signal.SIGSTOP, marks=pytest.mark.heavy)])
+@pytest.mark.heavy
+@pytest.mark.parametrize("trouble", [signal.SIGTERM, signal.SIGSTOP])
 def test_the_page_carries_on_after_its_server_stops_or_hangs_in_mid_translation(exported, browser, trouble):
     process = start("serve", exported, "--port", "0")
     address = process.stdout.readline().split()[-1]
