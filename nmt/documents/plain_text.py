@@ -3,6 +3,8 @@
 It has no syntax to parse, but people type lists, tables, links and **emphasis** into it, and wrap lines.
 """
 
+from collections import Counter
+
 import regex
 
 from nmt.documents.lines import LINE, Slot, lines_document
@@ -69,14 +71,15 @@ def text_document(text: str) -> Document:
 def without_repeated_markup(correction: str, sentence: str) -> str:
     """Removes the tags and emphasis that a person has typed after the source, as those are put in for them."""
     signs, has_marks = list(TYPED_MARKUP.finditer(correction)), plain(sentence) != sentence
+    paired_tags = {sign["opened"] for sign in signs} & {sign["closed"] for sign in signs}
+    beside_words = Counter(x[0] for x in signs if correction[max(x.start() - 1, 0) : x.end() + 1] != f" {x[0]} ")
 
     def is_markup(sign: "regex.Match[str]") -> bool:
-        """A tag or a star without a partner is text, as in `Press <Enter>`."""
+        """Whether a sign is markup. A tag or a star without a partner is text, as in `Press <Enter>`."""
         if name := sign["opened"] or sign["closed"]:
-            return all(any(other[end] == name for other in signs) for end in ("opened", "closed"))
+            return name in paired_tags
         if has_marks and sign["stress"]:
-            partners = (other for other in signs if other[0] == sign[0])
-            return sum(correction[max(x.start() - 1, 0) : x.end() + 1] != f" {x[0]} " for x in partners) > 1
+            return beside_words[sign[0]] > 1
         return has_marks and not (sign["code"] or sign["edge"])
 
     return TYPED_MARKUP.sub(lambda sign: "" if is_markup(sign) and sign[0] not in sentence else sign[0], correction)
